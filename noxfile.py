@@ -8,7 +8,7 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).parent / "src"))  # Other projects install Kernlane; this one is Kernlane.
 
-from kernlane.nox import lane, use_environment
+from kernlane.nox import bench_lane, lane, use_environment
 
 nox.options.sessions = ["lint", "unit", "examples"]
 
@@ -41,6 +41,7 @@ lane(
     time_limit=3600,
     tags=["nightly"],
 )
+bench_lane("perf", paths=["benchmarks/kernels"], time_limit=1800)
 
 
 @nox.session(venv_backend="none", tags=["pr"])

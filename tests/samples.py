@@ -69,6 +69,28 @@ SCIKIT_BUILD = {
 }
 
 
+# Its clock moves only when a kernel says so, which makes every time exact.
+TIMED = {
+    "conftest.py": "import clock",
+    "clock.py": """
+        import timeit
+
+        elapsed = [0.0]
+        timeit.default_timer = now = lambda: elapsed[0]
+
+        def spend(seconds):
+            elapsed[0] += seconds
+    """,
+    "src/lib/__init__.py": "COST = 0.001",
+    "test_speed.py": """
+        import clock, lib
+
+        def test_kernel(time_kernel):
+            time_kernel(clock.spend, lib.COST)
+    """,
+}
+
+
 def numbered_functions(count):
     """`NATIVE` with a C++ and a Python function for each number, each of whose bodies is on line ``2 * number + 2``."""
     cpp = "".join(f'extern "C" int f{i}() {{\n    return {i}; }}\n' for i in range(count))

@@ -98,6 +98,7 @@ def test_this_repositorys_lanes():
         "compile-only",
         "coverage",
         "nightly",
+        "perf",
         "lint",
         "slurm",
         "browser",

@@ -5,20 +5,23 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 import yaml
 
-from harness import REPOSITORY
+from harness import REPOSITORY, needs
+from samples import TIMED
 
 WORKFLOWS = {path.stem: yaml.safe_load(path.read_text()) for path in (REPOSITORY / ".github/workflows").glob("*.yml")}
 NOXFILE = """
     import nox
-    from kernlane.nox import lane
+    from kernlane.nox import bench_lane, lane
     print("noise")
 
     lane("cpu", shards=2, coverage=True, tags=["pr"])
     lane("gpu", runs_on=["self-hosted", "h100"], devices="cuda", tags=["nightly"])
+    bench_lane(paths=["test_speed.py"], runs_on="h100")
 
     @nox.session(venv_backend="none", tags=["pr"])
     def lint(session): assert not session.posargs
@@ -123,6 +126,69 @@ def test_the_nightly_keeps_one_issue(project, result, open_issue, calls):
     context = dict.fromkeys(("github.token", "github.repository", "github.server_url", "github.run_id"), "x")
     assert run_steps(project, WORKFLOWS["nightly"]["jobs"]["issue"], {**context, "needs.lanes.result": result})[0]
     assert project.log == calls
+
+
+FAKE_GH = """#!/bin/bash
+echo "$*" >>signals/log
+case "$*" in
+  *permission*) answer=permission ;; *pulls*) answer=pull ;; "run list"*) answer=runs ;;
+  *) cp comment.md signals/comment 2>/dev/null; exit 0 ;;
+esac
+jq -r "${@: -1}" "signals/$answer"
+"""
+COMMENTS = WORKFLOWS["comments"]["jobs"]
+
+
+def github_answers(project, **answers):
+    """Puts a `gh` on the PATH that logs its calls, and answers through the real jq. Returns a context for any job."""
+    project.write({"bin/gh": FAKE_GH, **{f"signals/{name}": json.dumps(value) for name, value in answers.items()}})
+    (project.root / "bin/gh").chmod(0o755)
+    project.env["PATH"] = f"{project.root / 'bin'}:{project.env['PATH']}"
+    return defaultdict(lambda: "x", {"github.event.comment.created_at": "2026-01-02T10:00:00Z"})
+
+
+@needs("jq")
+@pytest.mark.parametrize(
+    ("permission", "origin", "pushed_at", "approved"),
+    [
+        ("write", "fork", "2026-01-02T09:59:59Z", True),
+        ("admin", "x", "2026-01-02T10:00:01Z", True),
+        ("read", "x", "2026-01-02T09:59:59Z", False),
+        ("write", "fork", "2026-01-02T10:00:01Z", False),
+        ("write", None, None, False),
+    ],
+)
+def test_a_comment_needs_a_maintainer_who_saw_the_commit(project, permission, origin, pushed_at, approved):
+    pull = {"head": {"sha": "abc", "repo": {"full_name": origin, "pushed_at": pushed_at}}, "base": {"sha": "def"}}
+    context = github_answers(project, permission={"permission": permission}, pull=pull)
+    assert run_steps(project, COMMENTS["approve"], context)[0] == approved
+    assert project.told("GITHUB_OUTPUT") == ("commit=abc\nbase=def\n" if approved else None)
+
+
+@needs("jq")
+def test_re_test_reruns_each_workflows_latest_failure(project):
+    runs = [(1, "a", "failure"), (2, "a", "success"), (3, "b", "failure"), (4, "c", "")]
+    runs = [dict(zip(("databaseId", "workflowName", "conclusion"), run, strict=True)) for run in runs]
+    assert run_steps(project, COMMENTS["re-test"], github_answers(project, runs=runs))[0]
+    assert project.log[1:] == ["run rerun 3 --failed"]
+
+
+def test_regression_perf_posts_the_table(project):
+    project.write(TIMED)
+    project.commit()
+    context = github_answers(project) | {"needs.approve.outputs.base": project.git("rev-parse", "HEAD")}
+    assert run_steps(project, COMMENTS["post"], context)[0]
+    assert project.told("comment").startswith("The comparison failed before it had a table.")
+    project.write({"src/lib/__init__.py": "COST = 0.002"})
+    project.commit()
+    assert run_steps(project, COMMENTS["plan"], context)[0]
+    [job] = json.loads(project.told("GITHUB_OUTPUT").removeprefix("matrix="))["include"]
+    assert job["runs_on"] == ["h100"]
+    passed, output = run_steps(project, COMMENTS["bench"], context | {f"matrix.{key}": job[key] for key in job})
+    assert (passed, "exit code 12" in output) == (False, True), output
+    shutil.copytree(project.root / ".kernlane/speed", project.root / "speed")
+    assert run_steps(project, COMMENTS["post"], context)[0]
+    assert "| 1.00 ms | 2.00 ms | 0.500 (0.500 to 0.500) | **slower** |" in project.told("comment")
 
 
 def test_no_expression_is_pasted_into_a_shell_line():

@@ -123,7 +123,10 @@ class Project:
 def load_project(start: Path) -> Project:
     """The project that `start` is in: the nearest folder that looks like a root, or else `start` itself."""
     start = start.resolve()
-    root = next(filter(_is_root, (start, *start.parents)), start)
+    return project_at(next(filter(_is_root, (start, *start.parents)), start))
+
+
+def project_at(root: Path) -> Project:
     path = root / "pyproject.toml"
     if not path.exists():
         return Project(root)

@@ -30,6 +30,12 @@ class UsageError(KernlaneError):
     exit_code = ExitCode.USAGE_ERROR
 
 
+class NothingRan(KernlaneError):
+    """There is no evidence either way."""
+
+    exit_code = ExitCode.NOTHING_RAN
+
+
 class BuildError(KernlaneError):
     """The project did not build, or the tests imported another build."""
 

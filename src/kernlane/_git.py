@@ -10,9 +10,11 @@ class GitError(Exception):
     pass
 
 
-def git(root: Path, *args: str) -> str:
+def git(root: Path, *args: str, index: Path | None = None) -> str:
+    """`index` is a file to use in place of the repository's own."""
+    env = {**os.environ, "GIT_INDEX_FILE": str(index)} if index else None
     try:
-        done = subprocess.run(["git", "--no-optional-locks", *args], cwd=root, capture_output=True)
+        done = subprocess.run(["git", "--no-optional-locks", *args], cwd=root, env=env, capture_output=True)
     except FileNotFoundError as error:
         raise GitError("git is not installed") from error
     if done.returncode:

@@ -1,4 +1,4 @@
-"""What ``kernlane run`` was asked to do."""
+"""What ``kernlane run`` and ``kernlane bench`` were asked to do."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Literal
 from kernlane._targets import Target
 
 DEFAULT_TIMEOUT = 600.0
+FEWEST_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -56,3 +57,21 @@ class RunRequest:
         }
         given |= {"--compile-only": bool(self.compile_only), "--compile-ahead": self.compile_ahead}
         return [flag for flag, used in given.items() if used]
+
+
+@dataclass(frozen=True)
+class BenchRequest:
+    """Each field is a flag."""
+
+    base: str
+    paths: tuple[str, ...] = ()
+    dirs: tuple[str, ...] = ()
+    out: Path | None = None
+    threshold: float = 5.0
+    max_rounds: int = 20
+    devices: str = "auto"
+    count: int = 1
+    size: str = "full"
+    timeout: float | None = None
+    time_limit: float | None = None
+    pytest_args: tuple[str, ...] = ()

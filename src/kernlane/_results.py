@@ -222,7 +222,7 @@ class Results:
 
     def to_json(self) -> str:
         data = {"version": VERSION, **dataclasses.asdict(self), "skip_reasons": self.skip_reasons()}
-        return json.dumps(_as_text(data), indent=1) + "\n"
+        return json.dumps(as_text(data), indent=1) + "\n"
 
 
 def read_results(path: Path) -> Results:
@@ -263,14 +263,14 @@ def _from_fields(kind: type[_T], data: Mapping[str, Any], **converted: object) -
     return kind(**known | converted)
 
 
-def _as_text(value: object) -> object:
+def as_text(value: object) -> object:
     """Strict JSON readers refuse lone surrogates, which undecodable bytes turn into."""
     if isinstance(value, Outcome):
         return value.value
     if isinstance(value, str):
         return printable(value)
     if isinstance(value, dict):
-        return {printable(key): _as_text(entry) for key, entry in value.items()}
+        return {printable(key): as_text(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_text(entry) for entry in value]
+        return [as_text(entry) for entry in value]
     return value

@@ -60,5 +60,13 @@ def format_duration(seconds: float) -> str:
     )
 
 
+def format_seconds(seconds: float) -> str:
+    """To three figures, in the unit that suits."""
+    units = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+    scale, unit = next((pair for pair in units if seconds >= 0.9995 * pair[0]), units[-1])
+    value = seconds / scale
+    return f"{value:.0f} {unit}" if value >= 99.95 else f"{value:#.3g} {unit}"
+
+
 def plural(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import nox
@@ -14,7 +15,7 @@ from kernlane._config import load_project
 from kernlane._errors import ExitCode, KernlaneError, UsageError
 from kernlane._lanes import ATTRIBUTE, DEFAULT_RUNNER, Lane, folder_name
 
-__all__ = ["lane", "use_environment"]
+__all__ = ["bench_lane", "lane", "use_environment"]
 
 
 def lane(
@@ -40,30 +41,24 @@ def lane(
     if type(shards) is not int or shards < 1:
         raise UsageError(f"lane {name!r} in the noxfile: shards is {shards!r}, but must be a whole number from 1 up.")
     options = {**options, "size": options.get("size") or "full"}
-    out = str(options.get("out", f".kernlane/out/{name}"))
-    own_flags = flags({**options, "out": out})
+    command = _Command("run", name, paths, options, pytest_args)
+    args = (*map(str, paths), *command.flags(), "--", *pytest_args)
+    command.register(Lane(name, args, _labels(runs_on), shards), tags, default)
 
-    def run(session: nox.Session) -> None:
-        added, more_pytest_args = split_at_dashes(session.posargs)
-        try:
-            _check(name, own_flags, paths=paths, pytest_args=pytest_args)
-            given = parser_for("run").parse(added)
-            args = [*(() if given.paths else paths), *flags({**options, "out": folder_name(out, given.shard)}), *added]
-        except UsageError as error:
-            session.error(f"exit code {error.exit_code:d}: {error}")
-        if pytest_args or more_pytest_args:
-            args += ["--", *pytest_args, *more_pytest_args]
-        python = use_environment(session)
-        if not session._runner.global_config.install_only and (
-            code := call_kernlane(python, ["run", *args], Path.cwd())
-        ):
-            meaning = next((known.name.lower().replace("_", " ") for known in ExitCode if known == code), "failed")
-            session.error(f"exit code {code}: {meaning}")
 
-    run.__doc__ = " ".join(["kernlane run", *map(str, paths), *flags(options)])
-    labels = (runs_on,) if isinstance(runs_on, str) else tuple(runs_on)
-    setattr(run, ATTRIBUTE, Lane(name, (*map(str, paths), *own_flags, "--", *pytest_args), labels, shards))
-    nox.session(name=name, tags=list(tags), default=default, venv_backend="none")(run)
+def bench_lane(
+    name: str = "perf",
+    *,
+    paths: Sequence[str] = (),
+    base: str = "main",
+    pytest_args: Sequence[str] = (),
+    tags: Sequence[str] = ("perf",),
+    runs_on: str | Sequence[str] = DEFAULT_RUNNER,
+    **options: object,
+) -> None:
+    """Define a Nox session that calls ``kernlane bench``, as `lane` does for ``run``. A bare ``nox`` leaves it out."""
+    command = _Command("bench", name, paths, {"base": base, **options}, pytest_args)
+    command.register(Lane(name, runs_on=_labels(runs_on)), tags, default=False)
 
 
 def use_environment(session: nox.Session) -> Path:
@@ -83,11 +78,52 @@ def use_environment(session: nox.Session) -> Path:
     return python
 
 
-def _check(name: str, own_flags: Sequence[str], **lists: Sequence[str]) -> None:
-    try:
-        for keyword, value in lists.items():
-            if isinstance(value, str):
-                raise UsageError(f"{keyword} is {value!r}, but must be a list. Write {value.split()!r}.")
-        parser_for("run").parse(own_flags)
-    except UsageError as error:
-        raise UsageError(f"lane {name!r} in the noxfile: {error}") from error
+@dataclass(frozen=True)
+class _Command:
+    verb: str
+    lane: str
+    paths: Sequence[str]
+    options: Mapping[str, object]
+    pytest_args: Sequence[str]
+
+    def flags(self, shard: tuple[int, int] | None = None) -> list[str]:
+        out = str(self.options.get("out", f".kernlane/out/{self.lane}"))
+        return flags({**self.options, "out": folder_name(out, shard)})
+
+    def register(self, about: Lane, tags: Sequence[str], default: bool) -> None:
+        def run(session: nox.Session) -> None:
+            self._call(session)
+
+        run.__doc__ = " ".join(["kernlane", self.verb, *map(str, self.paths), *flags(self.options)])
+        setattr(run, ATTRIBUTE, about)
+        nox.session(name=self.lane, tags=list(tags), default=default, venv_backend="none")(run)
+
+    def _call(self, session: nox.Session) -> None:
+        try:
+            args = self._args(*split_at_dashes(session.posargs))
+        except UsageError as error:
+            session.error(f"exit code {error.exit_code:d}: {error}")
+        python = use_environment(session)
+        if not session._runner.global_config.install_only and (code := call_kernlane(python, args, Path.cwd())):
+            meaning = next((known.name.lower().replace("_", " ") for known in ExitCode if known == code), "failed")
+            session.error(f"exit code {code}: {meaning}")
+
+    def _args(self, added: Sequence[str], more_pytest_args: Sequence[str]) -> list[str]:
+        self._check()
+        given = parser_for(self.verb).parse([*self.flags(), *added])
+        args = [self.verb, *(() if given.paths else self.paths), *self.flags(getattr(given, "shard", None)), *added]
+        for_pytest = [*self.pytest_args, *more_pytest_args]
+        return [*args, "--", *for_pytest] if for_pytest else args
+
+    def _check(self) -> None:
+        try:
+            for keyword, value in {"paths": self.paths, "pytest_args": self.pytest_args}.items():
+                if isinstance(value, str):
+                    raise UsageError(f"{keyword} is {value!r}, but must be a list. Write {value.split()!r}.")
+            parser_for(self.verb).parse(self.flags())
+        except UsageError as error:
+            raise UsageError(f"lane {self.lane!r} in the noxfile: {error}") from error
+
+
+def _labels(runs_on: str | Sequence[str]) -> tuple[str, ...]:
+    return (runs_on,) if isinstance(runs_on, str) else tuple(runs_on)

@@ -121,6 +121,27 @@ def repro(_context: Context, results: str, dry_run: bool = False) -> None:
     _call(lambda _project: ["repro", results, *flags({"dry_run": dry_run})])
 
 
+@task(auto_shortflags=False, iterable=["paths", "dirs"], help={"base": "The revision to compare with."})
+def bench(
+    _context: Context,
+    base: str,
+    paths: list[str],
+    dirs: list[str],
+    threshold: str | None = None,
+    max_rounds: str | None = None,
+    devices: str | None = None,
+    count: str | None = None,
+    size: str | None = None,
+    timeout: str | None = None,
+    time_limit: str | None = None,
+    out: str | None = None,
+) -> None:
+    """Compare the kernels' speed with another revision's, with the flags of `kernlane bench`."""
+    options = {name: value for name, value in locals().items() if name not in ("_context", "paths")}
+    pytest_args = split_at_dashes(sys.argv)[1]
+    _call(lambda _project: ["bench", *paths, *flags(options), *(["--", *pytest_args] if pytest_args else [])])
+
+
 @task
 def check(_context: Context) -> None:
     """Check that every example is run, and that the manifest is true."""
@@ -180,4 +201,4 @@ def _python(project: Project) -> Path:
     return Path(sys.executable) if installed else shared_python(project)
 
 
-namespace = Collection(build, device_test, coverage, merge, repro, check, clean, lease, devices)
+namespace = Collection(build, device_test, bench, coverage, merge, repro, check, clean, lease, devices)

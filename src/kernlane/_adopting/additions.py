@@ -11,7 +11,7 @@ from kernlane._adopting.survey import Survey
 from kernlane._config import Project
 from kernlane._errors import UsageError
 
-WORKFLOWS = ("lanes", "pull-request", "nightly")
+WORKFLOWS = ("lanes", "pull-request", "nightly", "comments")
 _LANES = {
     "tests": 'size="small", tags=["pr"]',
     "coverage": 'size="small", coverage=True, tags=["pr"]',
@@ -62,17 +62,18 @@ def _noxfile(found: Survey, before: str) -> str:
     paths = f"paths={_literal(found.paths)}, " if found.paths else ""
     lines = []
     for name, options in _LANES.items():
-        taken = re.search(rf"def {name}\b|name *= *['\"]{name}['\"]", before)
         default = "" if name == "tests" and not before else ", default=False"
-        lines.append(f'lane("{"kernlane-" if taken else ""}{name}", {paths}{options}{default})\n')
+        lines.append(f'lane("{_free(name, before)}", {paths}{options}{default})\n')
+    lines.append(f'bench_lane("{_free("perf", before)}", {paths}base={_literal(found.branch)})\n')
+    statement = "from kernlane.nox import bench_lane, lane"
     if not before:
-        return '"""The lanes. `nox -l` shows the command of each."""\n\nfrom kernlane.nox import lane\n\n' + "".join(
-            lines
-        )
-    guard = _IF_INSTALLED.format(
-        statement="from kernlane.nox import lane", without="The other sessions need no Kernlane."
-    )
+        return f'"""The lanes. `nox -l` shows the command of each."""\n\n{statement}\n\n' + "".join(lines)
+    guard = _IF_INSTALLED.format(statement=statement, without="The other sessions need no Kernlane.")
     return "\n" + guard + "".join(f"    {line}" for line in lines)
+
+
+def _free(name: str, noxfile: str) -> str:
+    return f"kernlane-{name}" if re.search(rf"def {name}\b|name *= *['\"]{name}['\"]", noxfile) else name
 
 
 def _tasks(_found: Survey, before: str) -> str:

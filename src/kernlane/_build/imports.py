@@ -10,17 +10,18 @@ from kernlane._build.stage import Stage
 from kernlane._errors import BuildError
 
 
-def describe_imports(root: Path, stage: Stage | None, path: Path) -> dict[str, str]:
+def describe_imports(root: Path, stage: Stage | None, path: Path, *, insist: bool) -> dict[str, str]:
     """Write the file that `finder.install` follows, and give the variable that points to it.
 
     What was built always wins. Without a build, the checkout comes last, since it would hide an installed copy that
-    has its extension.
+    has its extension. With `insist` its packages win all the same, as they must where another revision is installed.
     """
     folders = [str(folder) for folder in (root / "src", root) if folder.is_dir()]
     homes: dict[str, str] = {}
     sources: dict[str, str] = {}
+    for home in (root, root / "python", root / "src") if insist else (root / "src",) if stage else ():
+        homes |= {module.name: str(home) for module in pkgutil.iter_modules([str(home)]) if module.ispkg}
     if stage:
-        homes = {module.name: str(root / "src") for module in pkgutil.iter_modules([str(root / "src")]) if module.ispkg}
         homes |= dict.fromkeys(stage.names, str(stage.site))
         sources = {str(copy): str(source) for copy, source in stage.sources.items() if copy.suffix == ".py"}
         folders.append(str(stage.site))
@@ -28,10 +29,14 @@ def describe_imports(root: Path, stage: Stage | None, path: Path) -> dict[str, s
     return {"KERNLANE_IMPORTS": str(path)}
 
 
+def mapped_files() -> set[str]:
+    lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+    return {line[line.index("/") :] for line in lines if "/" in line}
+
+
 def loaded_copies(libraries: Iterable[str]) -> set[tuple[str, str]]:
     """Each of `libraries` that this process has mapped, by import or by ctypes, with the file that it came from."""
-    lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
-    mapped = {line[line.index("/") :] for line in lines if "/" in line}
+    mapped = mapped_files()
     return {(name, path) for name in libraries for path in mapped if path.endswith(f"/{name}")}
 
 

@@ -1,4 +1,7 @@
-"""The ``kernlane`` command: the one place where errors are printed."""
+"""The ``kernlane`` command: the one place where errors are printed.
+
+A workflow is imported only when it is chosen, since together they take half a second.
+"""
 
 import argparse
 import io
@@ -8,24 +11,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernlane._cli.parser import parse_command, parse_lease, parse_repro, parse_run, parser_for
-from kernlane._cli.repro import repro_args
-from kernlane._cli.slurm import parse_slurm
-from kernlane._config import load_project
+from kernlane._cli.parser import parse_bench, parse_command, parse_lease, parse_repro, parse_run, parser_for
+from kernlane._config import Project, load_project
 from kernlane._errors import ExitCode, KernlaneError
-from kernlane._reports.terminal import print_error
-from kernlane._text import say
-from kernlane._workflows.build import build
-from kernlane._workflows.check import check
-from kernlane._workflows.clean import clean
-from kernlane._workflows.doctor import doctor
-from kernlane._workflows.init import init
-from kernlane._workflows.lease import lease
-from kernlane._workflows.matrix import matrix
-from kernlane._workflows.merge import merge
-from kernlane._workflows.run import run
-from kernlane._workflows.slurm import slurm
-from kernlane._workflows.status import status
+from kernlane._text import say, say_aside
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -34,7 +23,7 @@ def main(args: Sequence[str] | None = None) -> int:
     try:
         return int(_dispatch(sys.argv[1:] if args is None else args))
     except KernlaneError as error:
-        print_error(str(error))
+        say_aside(f"error: {error}")
         return int(error.exit_code)
     except KeyboardInterrupt:
         return int(ExitCode.INTERRUPTED)
@@ -44,44 +33,79 @@ def main(args: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(args: Sequence[str]) -> int:
-    command = parse_command(args)
+    command, words = parse_command(args), args[1:]
     if command == "run":
-        request = parse_run(args[1:])
-        return run(load_project(Path.cwd()), request)
+        return _run(words)
     if command == "repro":
-        return _repro(*parse_repro(args[1:]))
+        return _repro(*parse_repro(words))
+    if command == "bench":
+        from kernlane._workflows.bench import bench
+
+        request = parse_bench(words)
+        return bench(_project(), request)
     if command == "slurm":
-        project = load_project(Path.cwd())
-        return slurm(project, parse_slurm(project, args[1:]))
+        from kernlane._cli.slurm import parse_slurm
+        from kernlane._workflows.slurm import slurm
+
+        return slurm(project := _project(), parse_slurm(project, words))
     if command == "lease":
-        wanted = parse_lease(args[1:])
-        return lease(load_project(Path.cwd()), *wanted)
-    return _dispatch_plain(command, parser_for(command).parse(args[1:]))
+        from kernlane._workflows.lease import lease
+
+        wanted = parse_lease(words)
+        return lease(_project(), *wanted)
+    return _dispatch_plain(command, parser_for(command).parse(words))
+
+
+def _project() -> Project:
+    return load_project(Path.cwd())
+
+
+def _run(words: Sequence[str]) -> int:
+    request = parse_run(words)
+    from kernlane._workflows.run import run
+
+    return run(_project(), request)
 
 
 def _repro(results: Path, dry_run: bool, added: Sequence[str]) -> int:
-    project = load_project(Path.cwd())
-    args = repro_args(project, results, added)
-    request = parse_run(args)
+    from kernlane._cli.repro import repro_args
+
+    parse_run(args := repro_args(_project(), results, added))
     say(f"$ {shlex.join(['kernlane', 'run', *args])}")
-    return ExitCode.OK if dry_run else run(project, request)
+    return ExitCode.OK if dry_run else _run(args)
 
 
 def _dispatch_plain(command: str, options: argparse.Namespace) -> int:
     """The commands that take nothing after ``--``."""
-    project = load_project(Path.cwd())
+    project = _project()
     if command == "matrix":
+        from kernlane._workflows.matrix import matrix
+
         return matrix(project, options.tag)
     if command == "build":
+        from kernlane._workflows.build import build
+
         return build(project, coverage=options.coverage)
     if command == "init":
+        from kernlane._workflows.init import init
+
         return init(project, options.source, dry_run=options.dry_run)
     if command == "doctor":
+        from kernlane._workflows.doctor import doctor
+
         return doctor(project, options.devices)
     if command == "check":
+        from kernlane._workflows.check import check
+
         return check(project)
     if command == "status":
+        from kernlane._workflows.status import status
+
         return status(project, options.devices)
     if command == "merge":
+        from kernlane._workflows.merge import merge
+
         return merge(project, options.folders, options.out, coverage=options.coverage, fail_under=options.fail_under)
+    from kernlane._workflows.clean import clean
+
     return clean(project, history=options.history)

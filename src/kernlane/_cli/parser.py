@@ -6,18 +6,21 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from kernlane import __version__
 from kernlane._devices.device import Need
 from kernlane._errors import UsageError
-from kernlane._request import DEFAULT_TIMEOUT, RunRequest
+from kernlane._request import DEFAULT_TIMEOUT, FEWEST_ROUNDS, BenchRequest, RunRequest
 from kernlane._selection.sizes import SIZES
 from kernlane._targets import Target, parse_target
 from kernlane._text import suggest
 from kernlane._units import parse_size
 
+_Request = TypeVar("_Request", RunRequest, BenchRequest)
+
 _AFTER_THE_DASHES = {
+    "kernlane bench": " Flags for pytest go after `--`.",
     "kernlane run": " Flags for pytest go after `--`.",
     "kernlane slurm": " Flags for sbatch go after `--`.",
     "kernlane lease": " The command goes after `--`.",
@@ -102,11 +105,16 @@ def _devices_flag(parser: _Parser) -> None:
     parser.add_argument("--devices", default="auto", metavar="SPEC", help=choices)
 
 
+def _path_flags(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="*", metavar="PATH", help="files, folders or test ids (default: pytest's own)")
+    add("--dirs", type=_names, action="extend", default=[], metavar="A,B", help="only these folders of the examples")
+
+
 def _run_flags(parser: _Parser) -> None:
     add = parser.add_argument
     parser.usage = "kernlane run [PATH...] [flags] [-- PYTEST_ARGS...]"
-    add("paths", nargs="*", metavar="PATH", help="files, folders or test ids (default: pytest's own)")
-    add("--dirs", type=_names, action="extend", default=[], metavar="A,B", help="only these folders of the examples")
+    _path_flags(parser)
     add("--out", type=Path, metavar="DIR", help="where the reports go (default: .kernlane/out/default)")
     add("--no-build", action="store_true", help="use the last build, or else what is installed")
     _devices_flag(parser)
@@ -133,6 +141,24 @@ def _run_flags(parser: _Parser) -> None:
     add("--tests-of", type=Path, metavar="RESULTS", help="run exactly the tests that are listed there")
     add("--rounds", type=_POSITIVE, default=1, metavar="N", help="how often compare_kernel runs each kernel")
     add("--skip-golden", action="store_true", help="compare_kernel computes no reference: its tests are unchecked")
+
+
+def _bench_flags(parser: _Parser) -> None:
+    add, usual = parser.add_argument, BenchRequest("")
+    parser.usage = "kernlane bench --base REF [PATH...] [flags] [-- PYTEST_ARGS...]"
+    percent = _number(float, 0.1, 1000, "a percentage from 0.1 to 1000, such as 5")
+    rounds = _number(int, FEWEST_ROUNDS, 1000, f"a whole number from {FEWEST_ROUNDS} to 1000")
+    add("--base", required=True, metavar="REF", help="the revision to compare the working tree with")
+    _path_flags(parser)
+    add("--out", type=Path, metavar="DIR", help="where the reports go (default: .kernlane/out/bench)")
+    add("--threshold", type=percent, metavar="PERCENT", help="the extra time that fails (default: %(default)g)")
+    add("--max-rounds", type=rounds, metavar="N", help="after which it is too noisy to tell (default: %(default)d)")
+    _devices_flag(parser)
+    add("--count", type=_POSITIVE, metavar="N", help="how many devices to lease (default: %(default)d)")
+    add("--size", **_one_of(*SIZES), help="default: %(default)s")
+    add("--timeout", type=_SECONDS, metavar="SECONDS", help=f"for each benchmark (default: {DEFAULT_TIMEOUT:g})")
+    add("--time-limit", type=_SECONDS, metavar="SECONDS", help="for the builds, the wait and all rounds")
+    parser.set_defaults(threshold=usual.threshold, max_rounds=usual.max_rounds, count=usual.count, size=usual.size)
 
 
 def _lease_flags(parser: _Parser) -> None:
@@ -187,6 +213,7 @@ def _clean_flags(parser: _Parser) -> None:
 
 COMMANDS: dict[str, tuple[str, Callable[[_Parser], None]]] = {
     "run": ("Build the project and run its tests.", _run_flags),
+    "bench": ("Compare the kernels' speed with that of another revision.", _bench_flags),
     "build": ("Build the project.", _build_flags),
     "check": ("Check that every example is run, and that the manifest is true.", lambda _parser: None),
     "init": ("Give this project its settings, lanes, tasks and workflows.", _init_flags),
@@ -223,12 +250,19 @@ def split_at_dashes(args: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def parse_run(args: Sequence[str]) -> RunRequest:
-    ours, pytest_args = split_at_dashes(args)
-    options = {**vars(parser_for("run").parse(ours)), "pytest_args": pytest_args}
-    values = (options[field.name] for field in fields(RunRequest))
-    request = RunRequest(*(tuple(value) if isinstance(value, list) else value for value in values))  # type: ignore[arg-type]
-    _check_together(request)
+    _check_together(request := _parse_request("run", RunRequest, args))
     return request
+
+
+def parse_bench(args: Sequence[str]) -> BenchRequest:
+    return _parse_request("bench", BenchRequest, args)
+
+
+def _parse_request(command: str, kind: type[_Request], args: Sequence[str]) -> _Request:
+    ours, pytest_args = split_at_dashes(args)
+    options = {**vars(parser_for(command).parse(ours)), "pytest_args": pytest_args}
+    values = (options[field.name] for field in fields(kind))
+    return kind(*(tuple(value) if isinstance(value, list) else value for value in values))  # type: ignore[arg-type]
 
 
 def parse_repro(args: Sequence[str]) -> tuple[Path, bool, list[str]]:

@@ -10,7 +10,7 @@ from kernlane._coverage.lines import Lines
 from kernlane._coverage.native import InstrumentedBuild, NativeCoverage
 from kernlane._coverage.scope import Scope
 
-_JIT_CACHES = ("TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+JIT_CACHES = ("TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 
 
 class Measurement:
@@ -39,7 +39,7 @@ class Measurement:
             env["KERNLANE_GCOV_HUB"] = str(self._build.hub)
             env["GCOV_PREFIX"] = str(self._folder / "gcda" / "direct")
         if not settings.keep_jit_caches:
-            env |= {name: str(self._folder / "caches" / name) for name in (*_JIT_CACHES, *settings.jit_caches)}
+            env |= {name: str(self._folder / "caches" / name) for name in (*JIT_CACHES, *settings.jit_caches)}
         return env
 
     def absorb(self) -> None:

@@ -13,7 +13,7 @@ from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
 from kernlane._doctor.finding import Failed, Finding, Level, call
 from kernlane._errors import KernlaneError, MissingError
-from kernlane._pool.preload import default_preload, preload
+from kernlane._pool.preload import modules_to_preload, preload
 from kernlane._pool.sizing import default_workers
 from kernlane._processes import leave, python_command
 from kernlane._text import plural
@@ -81,8 +81,7 @@ def cpus(found: Sequence[Device]) -> Iterator[Finding]:
 
 def fork_safety(project: Project) -> Iterator[Finding]:
     """Each module is imported in a fresh process, as the fork server would."""
-    modules = project.settings.preload
-    for name in default_preload([project.root]) if modules is None else modules:
+    for name in modules_to_preload(project, ()):
         try:
             answer = call(*python_command(__name__, name), cwd=project.root).rpartition("\n")[2]
         except Failed as failure:

@@ -1,6 +1,6 @@
 """What happens inside a pytest process.
 
-pytest loads this module wherever Kernlane is installed, so it declares the markers and the fixture, and does nothing
+pytest loads this module wherever Kernlane is installed, so it declares the markers and the fixtures, and does nothing
 else. ``kernlane run`` adds the rest through `in_run`. PYTEST_DONT_REWRITE
 """
 
@@ -38,3 +38,25 @@ def compare_kernel(request: pytest.FixtureRequest) -> Callable[..., Any]:
     from kernlane._plugin.compare import Comparison
 
     return Comparison(request.node)
+
+
+@pytest.fixture
+def time_kernel(request: pytest.FixtureRequest) -> Callable[..., Any]:
+    """``time_kernel(kernel, *inputs, name="", clock=None)`` records the median time of a call, and gives its output.
+
+    ``kernlane bench`` compares these times between revisions. ``kernlane run`` shares the device, and so only calls it.
+    """
+    from kernlane._plugin.timing import KernelTimer
+
+    return KernelTimer(request.node)
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    passed = terminalreporter.stats.get("passed", ())
+    if any(
+        str(name).startswith("kernlane_seconds") for test in passed for name, _ in getattr(test, "user_properties", ())
+    ):
+        from kernlane._plugin.timing import describe_times
+
+        terminalreporter.section("kernel times")
+        terminalreporter.write_line("\n".join(describe_times(passed)))

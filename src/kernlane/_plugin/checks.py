@@ -12,8 +12,8 @@ import pytest
 from kernlane._devices.device import why_never
 from kernlane._errors import ExitCode, UsageError
 from kernlane._journal import Journal
+from kernlane._plan import Plan
 from kernlane._plugin.marker import declaration_of
-from kernlane._plugin.plan import Plan
 from kernlane._text import suggest
 
 

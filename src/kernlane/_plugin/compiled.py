@@ -12,8 +12,8 @@ import pytest
 from kernlane._compiling.scope import INSTALLATION
 from kernlane._compiling.standin import EndlessLoop
 from kernlane._compiling.tally import Fact, Tally, describe
+from kernlane._plan import Plan
 from kernlane._plugin.marker import declaration_of
-from kernlane._plugin.plan import Plan
 from kernlane._text import clip, gist, plural
 
 _ATTRIBUTE = "kernlane_compiled"

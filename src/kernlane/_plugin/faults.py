@@ -6,9 +6,9 @@ import pytest
 
 from kernlane._devices.driver import Driver
 from kernlane._journal import Journal
+from kernlane._plan import Plan
 from kernlane._plugin.driver_log import DriverLog
 from kernlane._plugin.marker import declaration_of
-from kernlane._plugin.plan import Plan
 from kernlane._processes import leave
 
 __tracebackhide__ = True

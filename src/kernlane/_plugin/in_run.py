@@ -7,13 +7,13 @@ import pytest
 
 from kernlane import _plugin
 from kernlane._journal import Journal
+from kernlane._plan import load_plan
 from kernlane._plugin.checks import Checks
 from kernlane._plugin.compiled import CompileJudge
 from kernlane._plugin.evidence import Evidence
 from kernlane._plugin.faults import DeviceGuard
 from kernlane._plugin.narrowing import Narrowing
 from kernlane._plugin.output import OutputCap
-from kernlane._plugin.plan import load_plan
 from kernlane._plugin.scripts import ExampleCollection
 from kernlane._plugin.seeding import Seeding
 from kernlane._plugin.siblings import Siblings

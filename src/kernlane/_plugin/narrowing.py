@@ -7,8 +7,8 @@ from collections.abc import Generator, Sequence
 import pytest
 
 from kernlane._journal import Journal
+from kernlane._plan import Plan
 from kernlane._plugin.marker import xdist_group_of
-from kernlane._plugin.plan import Plan
 from kernlane._plugin.sampled import LEFT_OUT
 from kernlane._selection import shards
 from kernlane._selection.changes import Impact

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._processes import describe_exit
 
 _TAIL = 4000

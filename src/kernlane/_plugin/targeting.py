@@ -17,8 +17,8 @@ from kernlane._compiling.tally import Fact, Tally, describe
 from kernlane._compiling.toolchain import first_release, who_knows
 from kernlane._errors import ExitCode
 from kernlane._journal import Journal
+from kernlane._plan import Plan
 from kernlane._plugin.marker import declaration_of
-from kernlane._plugin.plan import Plan
 
 
 class Targeting:

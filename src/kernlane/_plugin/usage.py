@@ -13,7 +13,7 @@ from typing import Any
 import pytest
 
 from kernlane._compiling.clock import CompileClock
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 
 _ATTRIBUTE = "kernlane_usage"
 
@@ -39,6 +39,7 @@ class Accounting:
 
     def __init__(self, plan: Plan) -> None:
         self.request = plan.request
+        self.has_the_device_alone = bool(plan.side)
         self.usage = Usage()
         self.lease: Callable[[], AbstractContextManager[object]] = nullcontext
         self._memory = _HostPeak() if any(device.kind == "cpu" for device in plan.devices) else _TorchPeak()

@@ -10,9 +10,9 @@ from kernlane._compiling.scope import INSTALLATION
 from kernlane._devices import probes
 from kernlane._devices.device import Device, Need
 from kernlane._journal import Journal
+from kernlane._plan import Plan
 from kernlane._plugin import in_run
 from kernlane._plugin.leftovers import Leftovers
-from kernlane._plugin.plan import Plan
 from kernlane._plugin.usage import torch_allocator
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder

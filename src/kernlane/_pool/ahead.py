@@ -9,7 +9,7 @@ from kernlane import _host
 from kernlane._compiling.receipts import Receipts
 from kernlane._devices.device import Need
 from kernlane._journal import Journal
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.backlog import Job
 from kernlane._pool.crew import Crew

@@ -9,7 +9,7 @@ import pytest
 from kernlane._compiling.gpu import Gpu
 from kernlane._devices.leasing import leased_environment
 from kernlane._devices.ledger import Lease
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._pool.decisions import Start
 from kernlane._pool.jobs import is_listing
 from kernlane._pool.messages import Brief
@@ -40,6 +40,7 @@ class Briefing:
             stacks=self._plan.scratch / f"{name}.stacks",
             lists_tests=is_listing(job),
             only_file=job.file if self._plan.isolate != "none" and not is_listing(job) else None,
+            ahead=ahead,
             fatal_imports=dict(self.fatal_imports),
         )
 

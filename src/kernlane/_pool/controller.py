@@ -2,25 +2,21 @@
 
 import faulthandler
 import os
-import re
 import sys
 from collections.abc import Generator, Mapping
-from pathlib import Path
 
 import pytest
 
 from kernlane._errors import KernlaneError, UsageError
 from kernlane._journal import Journal
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._pool.forkserver import ForkServer
 from kernlane._pool.limits import Limits
 from kernlane._pool.pool import Pool
-from kernlane._pool.preload import default_preload
+from kernlane._pool.preload import modules_to_preload, settings_read_at_import
 from kernlane._pool.worker import keep_xdist_out
 from kernlane._text import plural
 
-# Libraries read these as they are imported. They look their folders up later.
-_READ_AT_IMPORT = re.compile(r"(OMP|MKL|OPENBLAS|KMP|NPY|(PY)?TORCH|TRITON|TILELANG|TVM).*(?<!_DIR)")
 _NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
 
 
@@ -32,10 +28,7 @@ class Controller:
         self._workers = workers
         self._threads = threads["OMP_NUM_THREADS"]
         self._before_conftests = dict(os.environ)
-        modules = plan.project.settings.preload
-        if modules is None:
-            paths = (Path(str(argument).partition("::")[0]) for argument in config.known_args_namespace.file_or_dir)
-            modules = tuple(default_preload([*paths, plan.project.root]))
+        modules = modules_to_preload(plan.project, config.known_args_namespace.file_or_dir)
         self._server = ForkServer(plan, modules, {**os.environ, **threads})
         config.add_cleanup(self._server.close)
         # No other process is watching this one's imports.
@@ -49,8 +42,7 @@ class Controller:
             if getattr(config.option, name, False):
                 raise UsageError(f"{flag} needs the tests in one process. Add --workers 0.")
         keep_xdist_out(config)
-        changed = os.environ.items() - self._before_conftests.items()
-        if settings := {name: value for name, value in changed if _READ_AT_IMPORT.fullmatch(name)}:
+        if settings := settings_read_at_import(self._before_conftests):
             self._threads = settings.get("OMP_NUM_THREADS", self._threads)
             self._server.restart_with(settings)  # A conftest has set them, counting on coming before torch.
         return (yield)

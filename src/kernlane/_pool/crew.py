@@ -12,7 +12,7 @@ from kernlane._devices.device import Need
 from kernlane._devices.ledger import POLL_SECONDS, Lease, Ledger
 from kernlane._devices.meter import Meter
 from kernlane._journal import Journal
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.briefing import Briefing
 from kernlane._pool.decisions import Assign, Decision, Grant, Rest, Retire, Start
@@ -85,13 +85,15 @@ class Crew:
 
     def _start(self, start: Start, lease: Lease, *, ahead: bool) -> None:
         brief = self._briefing.brief(start, lease, ahead=ahead)
-        scheduler = self._ahead if ahead and self._ahead else self._scheduler
-        handle = Handle(start.worker, brief, self._server_for(start.first.job.need), lease, scheduler)
+        handle = Handle(start.worker, brief, self._server_for(start.first.job.need), lease)
         self.handles[start.worker] = handle
         handle.assigned.append(start.first)
         handle.allow(self._limits.start)
         self._selector.register(handle.channel, selectors.EVENT_READ, handle)
         self._selector.register(handle.process, selectors.EVENT_READ, handle)
+
+    def _scheduler_of(self, handle: Handle) -> Scheduler:
+        return self._ahead if self._ahead and handle.brief.ahead else self._scheduler
 
     def _server_for(self, need: Need) -> ForkServer:
         if (kind := (need.capability, bool(need.target))) not in self._servers:
@@ -121,7 +123,7 @@ class Crew:
             handle.allow(self._limits.start)
 
     def expect_exit(self, handle: Handle) -> None:
-        handle.scheduler.leaving(handle.id)
+        self._scheduler_of(handle).leaving(handle.id)
         handle.allow(self._limits.exit)
 
     def listen(self) -> Iterator[tuple[Handle, object]]:
@@ -149,7 +151,7 @@ class Crew:
         self._selector.unregister(handle.process)
         handle.close()
         self._ledger.close(handle.lease)
-        handle.scheduler.gone(handle.id)
+        self._scheduler_of(handle).gone(handle.id)
         del self.handles[handle.id]
 
     def dismiss(self) -> None:

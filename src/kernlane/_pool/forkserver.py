@@ -11,12 +11,13 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from kernlane._coverage import recording
 from kernlane._coverage.reads import SHARED
 from kernlane._errors import KernlaneError, UsageError
 from kernlane._journal import Journal
-from kernlane._plugin.plan import Plan, load_plan
+from kernlane._plan import Plan, load_plan
 from kernlane._pool import messages, worker
 from kernlane._pool.channel import Channel
 from kernlane._pool.preload import HEAVY, preload
@@ -38,11 +39,13 @@ class _Imported:
 class ForkServer:
     """The controller's end. It starts importing at once, and is waited for only when the first worker is wanted."""
 
-    def __init__(self, plan: Plan, modules: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, plan: Plan, modules: Sequence[str], env: Mapping[str, str], folder: Path | None = None) -> None:
+        """With a working `folder` of its own, it also has its own ``sys.path``, and not this process's."""
         self._plan = plan
+        self._folder = folder
         self._modules = list(modules)
         self._env = dict(env)
-        self._path = list(sys.path)
+        self._path = [] if folder else list(sys.path)
         self._start()
 
     def _start(self) -> None:
@@ -50,7 +53,12 @@ class ForkServer:
         with theirs:
             command = python_command(__name__, str(self._plan.file), str(theirs.fileno()))
             self._process = subprocess.Popen(
-                command, env=self._env, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
+                command,
+                cwd=self._folder,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
             )
         self._channel = Channel(ours)
         self._channel.send(_Preload(self._modules, self._path))
@@ -142,7 +150,7 @@ def _import_all(channel: Channel) -> bool:
     order = channel.receive()
     if not isinstance(order, _Preload):
         return False
-    sys.path[:] = order.path
+    sys.path[:] = order.path or sys.path
     for name in ("pytest", *order.modules):
         try:
             problem = preload(name)

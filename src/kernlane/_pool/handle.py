@@ -15,7 +15,6 @@ from kernlane._pool.backlog import Job
 from kernlane._pool.channel import Channel
 from kernlane._pool.decisions import Assign
 from kernlane._pool.forkserver import ForkServer
-from kernlane._pool.scheduler import Scheduler
 from kernlane._processes import Kept, describe_exit, oom_kills
 from kernlane._results import Span, Verdict
 from kernlane._text import clip
@@ -93,11 +92,8 @@ class Remains:
 
 
 class Handle:
-    def __init__(
-        self, worker: int, brief: messages.Brief, server: ForkServer, lease: Lease, scheduler: Scheduler
-    ) -> None:
+    def __init__(self, worker: int, brief: messages.Brief, server: ForkServer, lease: Lease) -> None:
         self.id = worker
-        self.scheduler = scheduler
         self.brief = brief
         self.lease = lease
         self.assigned: deque[Assign] = deque()

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kernlane._devices.device import Need, why_never
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._pool.backlog import Job
 from kernlane._pool.messages import Listing
 from kernlane._targets import Target

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernlane._devices.device import Device, Need
+from kernlane._results import Verdict
 
 DUMP_STACKS = signal.SIGRTMAX - 1
 
@@ -24,16 +25,17 @@ class Brief:
     env: Mapping[str, str]
     identity: Mapping[str, object]
     pin: tuple[Device, ...]
-    capability: str | None
     plan: Path
     """The run's plan, or for a worker with a stand-in, one of its own."""
     basetemp: Path
     stacks: Path
     lists_tests: bool
     """Whether it is the worker whose collection defines the run."""
-    only_file: str | None
     fatal_imports: Mapping[str, str]
     """Files that killed or hung an earlier worker, and how."""
+    capability: str | None = None
+    only_file: str | None = None
+    ahead: bool = False
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,27 @@ class Rehearsed:
     """The modules that the worker has imported since its last test."""
     problems: tuple[str, ...]
     """Why some JITs can't compile."""
+
+
+@dataclass(frozen=True)
+class Judged:
+    """From a worker of ``kernlane bench``, whose reports nobody replays."""
+
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """Likewise: the modules and libraries that it has loaded since it last said."""
+
+    files: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Likewise: variables that a conftest set, counting on coming before the preloaded modules."""
+
+    changes: Mapping[str, str]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pytest
 from kernlane._devices.describe import describe_wait
 from kernlane._errors import ExitCode
 from kernlane._journal import Journal
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.ahead import Ahead
 from kernlane._pool.briefing import Briefing
@@ -91,7 +91,7 @@ class Pool:
         self._crew.dispatch()
         self._announce_wait()
         for handle, message in self._crew.listen() if not self._is_done() else ():
-            if self._ahead and handle.scheduler is self._ahead.scheduler:
+            if self._ahead and handle.brief.ahead:
                 self._ahead.hear(handle, message, self._crew)
             else:
                 self._hear(handle, message)
@@ -231,7 +231,7 @@ class Pool:
     def _name_the_unfinished(self) -> None:
         """At the time limit, give each running test a verdict that shows where it was."""
         self._rulings.stopping = True
-        ours = (handle for handle in self._crew.handles.values() if handle.scheduler is self._scheduler)
+        ours = (handle for handle in self._crew.handles.values() if not handle.brief.ahead)
         busy = [handle for handle in ours if handle.running or not handle.ready]
         for handle in busy:
             handle.dump_stacks()

@@ -7,17 +7,32 @@ import itertools
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from kernlane._config import Project
 from kernlane._devices.driver import Driver
 
 HEAVY = ("numpy", "torch")
+# Libraries read these as they are imported. They look their folders up later.
+_READ_AT_IMPORT = re.compile(r"(OMP|MKL|OPENBLAS|KMP|NPY|(PY)?TORCH|TRITON|TILELANG|TVM).*(?<!_DIR)")
 _MOST_FILES_SEARCHED = 2000
 _OMP_PAUSE_HARD = 2
 
 
-def default_preload(roots: Iterable[Path]) -> list[str]:
+def modules_to_preload(project: Project, paths: Iterable[object]) -> Sequence[str]:
+    """`paths` are pytest's arguments."""
+    if project.settings.preload is not None:
+        return project.settings.preload
+    return _default_preload([*(Path(str(argument).partition("::")[0]) for argument in paths), project.root])
+
+
+def settings_read_at_import(before: Mapping[str, str]) -> dict[str, str]:
+    """The variables set since the environment was `before` that a preloaded module would have missed."""
+    return {name: value for name, value in os.environ.items() - before.items() if _READ_AT_IMPORT.fullmatch(name)}
+
+
+def _default_preload(roots: Iterable[Path]) -> list[str]:
     """The heavy modules that are installed and that the Python files under `roots` import."""
     wanted = [name for name in HEAVY if importlib.util.find_spec(name)]
     pattern = re.compile(rf"^[ \t]*(?:import|from)[ \t]+(?:[\w. ]+, *)*({'|'.join(wanted)})\b".encode(), re.MULTILINE)

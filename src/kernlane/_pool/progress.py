@@ -12,7 +12,7 @@ import pytest
 
 from kernlane._history import Past
 from kernlane._journal import Account, JournalReader
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._text import format_duration, printable
 
 ERASE_BELOW = "\x1b[J"

@@ -10,7 +10,7 @@ import pytest
 from kernlane._compiling.scope import INSTALLATION
 from kernlane._compiling.tally import Fact
 from kernlane._imports import when_imported
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder
 

@@ -11,7 +11,7 @@ import pytest
 from kernlane import _host
 from kernlane._errors import KernlaneError, UsageError
 from kernlane._journal import Journal
-from kernlane._plugin.plan import Plan, load_plan
+from kernlane._plan import Plan, load_plan
 from kernlane._pool.controller import Controller
 from kernlane._pool.progress import Progress
 from kernlane._pool.sizing import default_workers

@@ -7,8 +7,8 @@ from collections.abc import Generator
 import pytest
 
 from kernlane._errors import UsageError
+from kernlane._plan import Plan
 from kernlane._plugin import in_run
-from kernlane._plugin.plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder
 from kernlane._request import DEFAULT_TIMEOUT

@@ -16,8 +16,8 @@ from kernlane._devices.leasing import holding, leased_environment
 from kernlane._devices.ledger import Ledger
 from kernlane._errors import ExitCode
 from kernlane._journal import Journal
+from kernlane._plan import Plan
 from kernlane._plugin.marker import declaration_of
-from kernlane._plugin.plan import Plan
 from kernlane._plugin.verdicts import judge_collection, judge_test
 from kernlane._results import Key
 

@@ -17,13 +17,14 @@ import pytest
 
 from kernlane._coverage import recording
 from kernlane._errors import ExitCode
+from kernlane._plan import Plan
 from kernlane._plugin import in_run
 from kernlane._plugin.marker import declaration_of
-from kernlane._plugin.plan import Plan
 from kernlane._plugin.usage import ACCOUNTING
 from kernlane._plugin.verdicts import ran_out_of_memory
 from kernlane._pool import messages
 from kernlane._pool.aftercare import Aftercare
+from kernlane._pool.benchmarking import Benchmarking
 from kernlane._pool.capabilities import CapabilitySetup
 from kernlane._pool.channel import Channel
 from kernlane._pool.collecting import Collection
@@ -49,6 +50,8 @@ def serve(plan: Plan, brief: messages.Brief, channel: Channel) -> None:
         plugins = [_Setup(brief, stacks), forwarder, Collection(brief, forwarder), Timeouts(plan, forwarder), worker]
         if plan.ahead:
             plugins.append(Rehearsal(plan, forwarder))
+        if plan.side:
+            plugins.append(Benchmarking(forwarder, is_base=plan.side == "base"))
         if brief.capability and not plan.standin:  # The hook is there to set a real device up.
             plugins.append(CapabilitySetup(brief.capability, plan.project.settings.capabilities[brief.capability]))
         code = pytest.main(plan.pytest_args, plugins=plugins)

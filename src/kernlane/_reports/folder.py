@@ -1,5 +1,6 @@
 """The ``--out`` folder. It may hold other things, so only the reports' own names are touched."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernlane._errors import UsageError
@@ -9,16 +10,18 @@ from kernlane._reports.junit import to_junit
 from kernlane._reports.markdown import to_markdown
 from kernlane._results import Results
 
+_REPORTS = ("results.json", "junit.xml", "summary.md", "report.html", "dependencies.json", "coverage")
 
-def prepare_folder(out: Path) -> None:
+
+def prepare_folder(out: Path, names: Sequence[str] = _REPORTS) -> None:
     """Create it, and take away an earlier run's reports so that they can't pass for this one's."""
-    coverage = out / "coverage"
     try:
         out.mkdir(parents=True, exist_ok=True)
-        for name in ("results.json", "junit.xml", "summary.md", "report.html", "dependencies.json"):
-            (out / name).unlink(missing_ok=True)
-        if is_coverage_report(coverage):
-            remove(coverage)
+        for name in names:
+            if name != "coverage":
+                (out / name).unlink(missing_ok=True)
+            elif is_coverage_report(out / name):
+                remove(out / name)
     except OSError as error:
         raise UsageError(
             f"--out: {str(out)!r} can't be used: {error.strerror}. Name a folder you can write."

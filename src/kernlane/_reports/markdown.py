@@ -1,11 +1,11 @@
-"""``summary.md``. Whatever came from tests is set as code, so that it can't become markup."""
+"""``summary.md``."""
 
 import heapq
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from kernlane._reports.advice import advise
+from kernlane._reports.markup import block, code
 from kernlane._reports.wording import (
     describe_choices,
     describe_compiling,
@@ -16,19 +16,18 @@ from kernlane._reports.wording import (
     describe_totals,
 )
 from kernlane._results import CoverageSummary, Results, Verdict
-from kernlane._text import clip, plural, printable
+from kernlane._text import plural
 
 # GitHub drops a step summary over 1 MiB.
 _MOST_ENTRIES = 50
-_LONGEST_BLOCK = 4000
 _SLOWEST_TESTS = 30
 _SLOWEST_FUNCTIONS = 10
 
 
 def to_markdown(results: Results) -> str:
-    facts = [f"Exit code {results.exit_code}", f"{results.seconds:.1f} s", *map(_code, results.devices)]
+    facts = [f"Exit code {results.exit_code}", f"{results.seconds:.1f} s", *map(code, results.devices)]
     if results.size:
-        facts.append(f"size {_code(results.size)}")
+        facts.append(f"size {code(results.size)}")
     if results.seed is not None:
         facts.append(f"seed {results.seed}")
     failures = (test for test in results.tests if test.outcome.is_failure)
@@ -36,17 +35,17 @@ def to_markdown(results: Results) -> str:
         f"# {describe_counts(results).capitalize()}",
         ", ".join(facts) + ".",
         f"Over all tests: {time}." if (time := describe_time(results)) else "",
-        _block(results.reason) if results.reason else "",
+        block(results.reason) if results.reason else "",
         _section("Failures", list(map(_failure, failures))),
-        _section("Flaky", [f"- {_code(test.id)}" for test in results.tests if test.flaky]),
-        _section("Rerun alone for memory", [f"- {_code(test.id)}" for test in results.tests if test.reran_alone]),
-        _section("Compiling", [f"- {_code(line)}" for line in describe_compiling(results)]),
-        _section("Discarded by an autotuner", [f"- {_code(line)}" for line in describe_discards(results)]),
-        _section("Chosen", [f"- {_code(line)}" for line in describe_choices(results)]),
+        _section("Flaky", [f"- {code(test.id)}" for test in results.tests if test.flaky]),
+        _section("Rerun alone for memory", [f"- {code(test.id)}" for test in results.tests if test.reran_alone]),
+        _section("Compiling", [f"- {code(line)}" for line in describe_compiling(results)]),
+        _section("Discarded by an autotuner", [f"- {code(line)}" for line in describe_discards(results)]),
+        _section("Chosen", [f"- {code(line)}" for line in describe_choices(results)]),
         _section("Advice", [f"- {sentence}" for sentence in advise(results)]),
-        _section("Savings", [f"- {_code(line)}" for line in describe_savings(results)]),
-        _section("Skipped", [f"- {count}: {_code(reason)}" for reason, count in results.skip_reasons().items()]),
-        _section("Notes", [f"{_block(note)}\n" for note in results.notes]),
+        _section("Savings", [f"- {code(line)}" for line in describe_savings(results)]),
+        _section("Skipped", [f"- {count}: {code(reason)}" for reason, count in results.skip_reasons().items()]),
+        _section("Notes", [f"{block(note)}\n" for note in results.notes]),
         _coverage(results.coverage) if results.coverage else "",
         _section("Slowest tests", _slowest_tests(results)),
         _section("Slowest functions", _slowest_functions(results)),
@@ -55,13 +54,13 @@ def to_markdown(results: Results) -> str:
 
 
 def _failure(test: Verdict) -> str:
-    blocks = (f"{_block(text)}\n" for text in (test.message, test.command) if text)
-    return f"**{test.outcome.value}** {_code(str(test.key))}\n\n{''.join(blocks)}"
+    blocks = (f"{block(text)}\n" for text in (test.message, test.command) if text)
+    return f"**{test.outcome.value}** {code(str(test.key))}\n\n{''.join(blocks)}"
 
 
 def _slowest_tests(results: Results) -> list[str]:
     slowest = heapq.nlargest(_SLOWEST_TESTS, results.tests, key=lambda test: test.seconds)
-    return [f"1. {test.seconds:.2f} s: {_code(str(test.key))}" for test in slowest if test.seconds]
+    return [f"1. {test.seconds:.2f} s: {code(str(test.key))}" for test in slowest if test.seconds]
 
 
 def _slowest_functions(results: Results) -> list[str]:
@@ -69,14 +68,14 @@ def _slowest_functions(results: Results) -> list[str]:
     for test in results.tests:
         times[test.function] += [test.seconds] if test.seconds else []
     slowest = heapq.nlargest(_SLOWEST_FUNCTIONS, times.items(), key=lambda entry: sum(entry[1]))
-    return [f"1. {sum(cases):.2f} s in {plural(len(cases), 'case')}: {_code(name)}" for name, cases in slowest if cases]
+    return [f"1. {sum(cases):.2f} s in {plural(len(cases), 'case')}: {code(name)}" for name, cases in slowest if cases]
 
 
 def _coverage(coverage: CoverageSummary) -> str:
     totals = [
         f"- {name}: {describe_totals(part)}" for name, part in {**coverage.languages, "All": coverage.overall}.items()
     ]
-    gaps = _section("Missing from the coverage", [f"- {_code(gap)}" for gap in coverage.gaps])
+    gaps = _section("Missing from the coverage", [f"- {code(gap)}" for gap in coverage.gaps])
     return f"{_section('Coverage', totals)}\n\n{gaps}"
 
 
@@ -85,19 +84,3 @@ def _section(title: str, entries: Sequence[str]) -> str:
         return ""
     more = [f"\n{len(entries) - _MOST_ENTRIES} more are in `results.json`."] if len(entries) > _MOST_ENTRIES else []
     return "\n".join([f"## {title}\n", *entries[:_MOST_ENTRIES], *more])
-
-
-def _code(text: str) -> str:
-    text = clip(printable(text), 400).replace("\n", " ")
-    fence = _fence(text, 1)
-    return f"{fence} {text} {fence}"
-
-
-def _block(text: str) -> str:
-    text = clip(printable(text), _LONGEST_BLOCK)
-    fence = _fence(text, 3)
-    return f"{fence}text\n{text}\n{fence}"
-
-
-def _fence(text: str, shortest: int) -> str:
-    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])

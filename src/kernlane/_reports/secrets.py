@@ -4,9 +4,9 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from kernlane._results import Results
+_Report = TypeVar("_Report")
 
 _SECRET_NAME = re.compile(
     r"TOKEN|SECRET|PASSW|PASSPHRASE|_PWD$|CREDENTIAL|COOKIE|WEBHOOK|(^|_)(API|ACCESS)?(KEY|AUTH|PAT|PASS|DSN)S?($|_)",
@@ -17,7 +17,7 @@ _URL_CREDENTIALS = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
 _SHORTEST = 8
 
 
-def without_secrets(results: Results, env: Mapping[str, str]) -> Results:
+def without_secrets(results: _Report, env: Mapping[str, str]) -> _Report:
     if not (secrets := sorted({text for text in _secrets(env) if len(text) >= _SHORTEST}, key=len, reverse=True)):
         return results
     # pytest shortens a long value to its two ends.
@@ -41,7 +41,7 @@ def without_secrets(results: Results, env: Mapping[str, str]) -> Results:
             return type(value)(map(scrub, value))
         return {scrub(key): scrub(entry) for key, entry in value.items()} if isinstance(value, dict) else value
 
-    scrubbed: Results = scrub(results)
+    scrubbed: _Report = scrub(results)
     return scrubbed
 
 

@@ -20,6 +20,10 @@ class Built:
     stage: Stage | None = None
     instrumented: InstrumentedBuild | None = None
 
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return tuple(self.stage.layout.libraries if self.stage else ())
+
 
 def build(project: Project, *, coverage: bool) -> int:
     if not is_buildable(project):

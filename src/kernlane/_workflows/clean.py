@@ -9,9 +9,10 @@ from kernlane._text import say
 def clean(project: Project, *, history: bool) -> int:
     """Delete the builds and the reports, and with `history` that too."""
     state = project.state
-    if any(map(in_use, [*state.glob("runs/*"), *state.glob("build/*")])):
+    if any(map(in_use, [*state.glob("runs/*"), *state.glob("build/*"), *state.glob("bench")])):
         raise UsageError(f"a run is using {state}. Let it finish, or stop it, and clean again.")
     names = [
+        "bench",
         "build",
         "out",
         "runs",

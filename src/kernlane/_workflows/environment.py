@@ -6,7 +6,7 @@ from kernlane import _boot, _host
 from kernlane._build.imports import describe_imports
 from kernlane._compiling import scope
 from kernlane._devices.device import pinned_environment
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._workflows.build import Built
 
 
@@ -14,7 +14,7 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
     env = {**os.environ, **pinned_environment(plan.devices), "PATH": _host.search_path()}
     env |= {"KERNLANE_SIZE": plan.size, "KERNLANE_ROOT": str(plan.project.root)}
     env.pop(scope.VARIABLE, None)  # A run that a test starts chooses for itself.
-    env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json")
+    env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [*_boot.__path__, env.get("PYTHONPATH")]))
     if built.stage:
         env["KERNLANE_BUILD_DIR"] = str(built.stage.build_folder)

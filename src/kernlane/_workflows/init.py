@@ -27,7 +27,7 @@ def init(project: Project, origin: str | None, *, dry_run: bool) -> int:
     notes = {
         "no test was found. Give the lanes in noxfile.py their paths": not found.has_tests,
         "CI can't install Kernlane from a path on this machine. Put its git URL in pyproject.toml and "
-        "kernlane-lanes.yml, or pass that as --source": "file://" in kernlane and any(each.text for each in wanted),
+        "the workflows, or pass that as --source": "file://" in kernlane and any(each.text for each in wanted),
         "what only setup.py requires is not installed. Add that to tool.kernlane.requirements": (
             (project.root / "setup.py").exists() and "project" not in project.pyproject
         ),

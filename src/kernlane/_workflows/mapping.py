@@ -7,7 +7,7 @@ from pathlib import Path
 from kernlane import _git
 from kernlane._coverage.measurement import Measurement
 from kernlane._dependencies import DependencyMap, Snapshot, store_maps
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._request import RunRequest
 from kernlane._results import Outcome, Results
 

@@ -20,7 +20,7 @@ from kernlane._errors import ExitCode, KernlaneError, UsageError
 from kernlane._files import scratch_folder
 from kernlane._history import History, Past
 from kernlane._lanes import folder_name
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._reports import folder, terminal
 from kernlane._reports.secrets import without_secrets
 from kernlane._request import RunRequest
@@ -101,7 +101,6 @@ class _Run:
                 built = holding.enter_context(
                     building(project, coverage=request.coverage, rebuild=not request.no_build)
                 )
-            libraries = tuple(built.stage.layout.libraries if built.stage else ())
             isolate = request.isolate or ("file" if snapshot else "none")
             plan = Plan(
                 project,
@@ -109,7 +108,7 @@ class _Run:
                 scratch,
                 tuple(paths),
                 devices,
-                libraries,
+                built.libraries,
                 past,
                 self._size,
                 examples,

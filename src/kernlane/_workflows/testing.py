@@ -7,7 +7,7 @@ from contextlib import closing
 from kernlane import _processes
 from kernlane._errors import Cancelled, ExitCode, TimeLimitReached
 from kernlane._journal import Account, read_journal
-from kernlane._plugin.plan import Plan
+from kernlane._plan import Plan
 from kernlane._results import Key, Outcome, Results, Verdict
 from kernlane._selection.listed import Listed
 from kernlane._signals import OUT_OF_TIME, Interruptions

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernlane._compiling.gpu import Gpu
@@ -25,11 +25,13 @@ class Plan:
     devices: tuple[Device, ...]
     libraries: tuple[str, ...]
     """The native libraries that were built, by their path below the import root."""
-    past: Mapping[str, Past]
-    size: str
-    examples: Examples
-    chooser: Listed | Impact | None
-    isolate: str
+    past: Mapping[str, Past] = field(default_factory=dict)
+    size: str = "full"
+    examples: Examples = field(default_factory=Examples)
+    chooser: Listed | Impact | None = None
+    isolate: str = "none"
+    side: str | None = None
+    """In ``kernlane bench``, ``base`` or ``current``."""
     standin: Gpu | None = None
     """In a worker's own copy of the plan, the stand-in that it has in place of devices."""
     ahead: bool = False

@@ -1,0 +1,1 @@
+"""The speed gate: two revisions, timed in turns, and what the difference means."""

@@ -1,0 +1,184 @@
+"""One revision's side of a comparison: a fork server, and a worker that times what it is told to."""
+
+import select
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kernlane._bench.scores import Card
+from kernlane._devices.device import Pin
+from kernlane._devices.leasing import leased_environment
+from kernlane._devices.ledger import POLL_SECONDS, Lease
+from kernlane._errors import ExitCode, KernlaneError
+from kernlane._journal import Journal
+from kernlane._plan import Plan
+from kernlane._plugin.timing import times_in
+from kernlane._pool import messages
+from kernlane._pool.forkserver import ForkServer
+from kernlane._pool.handle import Handle
+from kernlane._pool.limits import Limits
+from kernlane._pool.preload import modules_to_preload
+from kernlane._results import Outcome, Verdict
+
+
+class Stopped(KernlaneError):
+    """A revision's pytest gave up, as on a bad argument or a broken conftest."""
+
+    def __init__(self, side: str | None, code: int, reason: str) -> None:
+        super().__init__(f"in the {side} revision: {reason}")
+        self.exit_code = next((known for known in ExitCode if known == code and code), ExitCode.INTERNAL_ERROR)
+
+
+class Contender:
+    """It starts importing at once, and needs the lease only from `seat` on."""
+
+    def __init__(self, plan: Plan, env: Mapping[str, str], folder: Path, card: Card) -> None:
+        """`folder` is its working directory."""
+        self.plan = plan
+        self.card = card
+        self.verdicts: list[Verdict] = []
+        """Of the files that gave no test, in the last worker's collection."""
+        self.loaded: set[str] = set()
+        self._limits = Limits.of(plan.request)
+        self._fatal_imports: dict[str, str] = {}
+        self._worker: Handle | None = None
+        self._seat: tuple[Lease, Pin]
+        plan.save()
+        modules = modules_to_preload(plan.project, plan.paths)
+        self._server = ForkServer(plan, modules, env, folder=folder)
+
+    def seat(self, lease: Lease, pin: Pin) -> None:
+        self._seat = lease, pin
+        self.plan = replace(self.plan, devices=pin, name="seated")
+        self.plan.save()
+
+    def await_imports(self) -> None:
+        journal = Journal(self.plan.journal)
+        while not self._server.is_ready(POLL_SECONDS, self._limits.start, journal):
+            pass
+
+    def start(self) -> Handle:
+        if not self._worker:
+            self.await_imports()
+            self._worker = Handle(0, self._brief(), self._server, self._seat[0])
+            self._worker.allow(self._limits.first_import)
+        return self._worker
+
+    def collect(self) -> Sequence[str]:
+        """Wait until a worker has collected, and give its benchmarks."""
+        self.verdicts = []
+        worker = self.start()
+        for message in self._hear(worker):
+            match message:
+                case messages.Ready(tests):
+                    worker.ready = True
+                    return [test.id for test in tests]
+                case messages.Judged(verdict):
+                    self.verdicts.append(verdict)
+                case messages.Collecting(node):
+                    worker.collecting = node
+                    worker.capture_files += worker.channel.take_descriptors()
+                    worker.allow(self._limits.first_import)
+                case messages.Settings(changes):
+                    self.kill()
+                    self._server.restart_with(changes)
+                    break
+                case int(status):
+                    self._died_collecting(worker, status)
+        return self.collect()
+
+    def _died_collecting(self, worker: Handle, status: int) -> None:
+        problem = worker.remains(status).explain("Importing this, the worker" if worker.collecting else "pytest")
+        self.kill()
+        if not worker.collecting:
+            raise Stopped(self.plan.side, max(status, 0), problem)
+        self._fatal_imports[worker.collecting] = problem
+
+    def time(self, test: str) -> None:
+        """Run one benchmark, and mark the card. Afterwards the worker holds no fixture, and so little memory."""
+        if not self.start().ready:
+            self.collect()
+        worker = self.start()
+        worker.channel.send(messages.Run(test, None))
+        worker.allow(self._limits.start)
+        verdict = Verdict(test, Outcome.ERROR, "this round's worker did not collect it. Give it an id that is stable.")
+        for message in self._hear(worker):
+            match message:
+                case messages.Judged():
+                    verdict = message.verdict
+                case messages.Loaded(files):
+                    self.loaded |= files
+                case messages.Finished(spent=True):
+                    self.stop()
+                    break
+                case messages.Finished():
+                    break
+                case int(status):
+                    verdict = Verdict(test, Outcome.CRASHED, worker.remains(status).explain("The worker"))
+                    self.kill()
+                case _:
+                    _answer(worker, message)
+        self.card.add(verdict, times_in(test, verdict.properties))
+
+    def _hear(self, worker: Handle) -> Iterator[object]:
+        """Its messages, and last its exit status."""
+        while True:
+            now, ended = time.monotonic(), worker.process.wait(0)
+            for message in worker.channel.arrived():
+                if isinstance(message, messages.Stopping):
+                    raise Stopped(self.plan.side, message.exit_code, message.reason)
+                if not worker.overdue:
+                    yield message
+            if ended:
+                yield worker.process.status()
+                return
+            worker.enforce_clock(now)
+            talking = [] if worker.channel.ended else [worker.channel.fileno()]
+            select.select([worker.process.fileno(), *talking], [], [], POLL_SECONDS)
+
+    def dismiss(self) -> None:
+        if self._worker:
+            self._worker.channel.send(messages.Quit())
+
+    def stop(self) -> None:
+        self.dismiss()
+        if self._worker:
+            self._worker.process.wait(self._limits.exit)
+        self.kill()
+
+    def kill(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.process.signal(signal.SIGKILL)
+            worker.process.status()
+            worker.close()
+
+    def close(self) -> None:
+        self.kill()
+        self._server.close()
+
+    def _brief(self) -> messages.Brief:
+        lease, pin = self._seat
+        return messages.Brief(
+            name=str(self.plan.side),
+            env=leased_environment(lease, pin),
+            identity={"workerid": "gw0", "workercount": 1, "testrunuid": self.plan.scratch.name},
+            pin=pin,
+            plan=self.plan.file,
+            basetemp=self.plan.scratch / "tmp",
+            stacks=self.plan.scratch / "stacks",
+            lists_tests=True,
+            fatal_imports=dict(self._fatal_imports),
+        )
+
+
+def _answer(worker: Handle, message: object) -> None:
+    match message:
+        case messages.Allow(seconds):
+            worker.allow(seconds)
+        case messages.Asking():
+            worker.channel.send(messages.Wait())
+        case messages.Acquiring():
+            worker.channel.send(messages.Granted())

@@ -1,0 +1,69 @@
+"""What sets the two revisions apart: where each takes its tests, its imports and its compiled kernels from."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernlane._config import Project
+from kernlane._coverage.measurement import JIT_CACHES
+from kernlane._errors import BuildError
+from kernlane._files import remove
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    project: Project
+    working_tree: Path
+    """The root of the project that the user works in. For the current side, that is its own."""
+    content: str
+    """It differs wherever the files do."""
+
+    def own(self, path: str | Path) -> Path:
+        """This side's counterpart of a path in the working tree. Any other path stays as it is."""
+        path = Path(path).resolve()
+        return self.project.root / path.relative_to(self.working_tree) if self._is_source(path) else path
+
+    def paths(self, arguments: Sequence[str]) -> list[str]:
+        """The base gets whole files, since pytest would refuse the id of a test that it lacks."""
+        if self.project.root == self.working_tree:
+            return list(arguments)
+        files = dict.fromkeys(self.own(argument.partition("::")[0]) for argument in arguments)
+        return [str(file) for file in files if file.exists()]
+
+    @property
+    def folder(self) -> Path:
+        return folder if (folder := self.own(Path.cwd())).is_dir() else self.project.root
+
+    def environment(self, inherited: Mapping[str, str], caches: Path) -> dict[str, str]:
+        """A JIT's cache is keyed by the kernel, and would hide a change to the JIT. So each content has its own."""
+        home = caches / self.name / hashlib.sha256(self.content.encode()).hexdigest()[:12]
+        for stale in set(home.parent.glob("*")) - {home}:
+            remove(stale)
+        env = {name: value for name, value in inherited.items() if not name.startswith("PYTEST_XDIST_")}
+        env |= {name: str(home / name) for name in (*JIT_CACHES, *self.project.settings.coverage.jit_caches)}
+        ours, *others = env["PYTHONPATH"].split(os.pathsep)
+        return {**env, "PYTHONPATH": os.pathsep.join([ours, *(str(self.own(entry)) for entry in others)])}
+
+    def check_origins(self, loaded: Iterable[str]) -> None:
+        """Refuse a base that ran the working tree's code, which would make any change look harmless."""
+        for file in sorted(loaded) if self.project.root != self.working_tree else ():
+            if self._is_source(Path(file)):
+                raise BuildError(
+                    f"the base loaded {file} from the working tree, so it would be compared with itself. Uninstall "
+                    "the editable copy, or have Kernlane build the project: see tool.kernlane.build."
+                )
+
+    def _is_source(self, path: Path) -> bool:
+        """As opposed to what an environment, a cache or Kernlane keeps inside the working tree."""
+        if not path.is_relative_to(self.working_tree):
+            return False
+        inside = path.relative_to(self.working_tree)
+        folders = (self.working_tree / folder for folder in (inside, *inside.parents[:-1]) if folder.parts)
+        return not any(folder.name == ".kernlane" or _is_installed(folder) for folder in folders)
+
+
+def _is_installed(folder: Path) -> bool:
+    return folder.name == "site-packages" or any((folder / sign).exists() for sign in ("pyvenv.cfg", "conda-meta"))

@@ -1,0 +1,77 @@
+"""In a worker of ``kernlane bench``: keeps the benchmarks alone, has them timed, and judges them on the spot."""
+
+import os
+import sys
+from collections.abc import Generator
+
+import pytest
+
+import kernlane
+from kernlane._build.imports import mapped_files
+from kernlane._plugin import in_run, timing
+from kernlane._plugin.marker import declaration_of
+from kernlane._plugin.verdicts import judge_collection, judge_test
+from kernlane._pool import messages
+from kernlane._pool.forwarding import Forwarder
+from kernlane._pool.preload import settings_read_at_import
+
+FIXTURES = ("time_kernel", "benchmark")
+
+# pytest-benchmark's options: a suite's usual ones would skip the timing, or write into the working tree.
+_OVERRIDES = {"enable": True, "skip": False, "autosave": False, "save": None, "compare": (), "compare_fail": None}
+_OURS = kernlane.__path__[0] + os.sep
+_ITS_DEFAULT_SECONDS = 1.0
+_SECONDS_FOR_EACH_ROUND = "0.1"
+
+
+class Benchmarking:
+    def __init__(self, forwarder: Forwarder, *, is_base: bool) -> None:
+        self._forwarder = forwarder
+        self._is_base = is_base
+        self._before_conftests = dict(os.environ)
+        self._loaded: set[str] = set()
+        self._reports: list[pytest.TestReport] = []
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        if settings := settings_read_at_import(self._before_conftests):
+            self._forwarder.send(messages.Settings(settings))
+        if hasattr(config.option, "benchmark_max_time"):
+            vars(config.option).update({f"benchmark_{name}": value for name, value in _OVERRIDES.items()})
+            if float(config.option.benchmark_max_time) == _ITS_DEFAULT_SECONDS:
+                config.option.benchmark_max_time = _SECONDS_FOR_EACH_ROUND
+        config.stash[in_run.CHECKS].partial = self._is_base  # An exclusion may name what the base lacks.
+        return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [item for item in items if any(name in getattr(item, "fixturenames", ()) for name in FIXTURES)]
+        for item in items:
+            if capability := declaration_of(item).need.capability:
+                item.add_marker(
+                    pytest.mark.skip(f"it needs the capability {capability!r}, which bench does not set up")
+                )
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._forwarder.send(messages.Judged(judge_collection(report)))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        outcome = yield
+        if measured := getattr(getattr(item, "funcargs", {}).get("benchmark"), "stats", None):
+            timing.record(
+                item, "benchmark" if "time_kernel" in getattr(item, "funcargs", {}) else "", measured["median"]
+            )
+        return outcome
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._reports.append(report)
+
+    def pytest_runtest_logfinish(self) -> None:
+        reports, self._reports = self._reports, []
+        self._forwarder.send(messages.Judged(judge_test(reports, ())))
+        modules = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        files = {file for file in modules if isinstance(file, str)} | {file for file in mapped_files() if ".so" in file}
+        self._forwarder.send(messages.Loaded(frozenset(f for f in files - self._loaded if not f.startswith(_OURS))))
+        self._loaded |= files
