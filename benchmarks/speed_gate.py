@@ -56,7 +56,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         copy_refkernels(project := Path(folder))
         for name, old, new in PLANT if options.code == "slower" else ():
-            assert old in (text := (project / name).read_text()), f"{name} has changed: update PLANT"
+            text = (project / name).read_text()
+            assert old in text, f"{name} has changed: update PLANT"
             (project / name).write_text(text.replace(old, new))
         missed = [compare(project) for _ in range(options.comparisons)]
     planted = {"test_add"} if options.code == "slower" else set()

@@ -1,15 +1,31 @@
-"""The reference names every flag, setting, exit code and field, and the manual's links lead somewhere."""
+"""The manual is true: its commands run, its settings load, and its reference has all that exists and nothing else."""
 
 import dataclasses
 import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import yaml
 
 from harness import REPOSITORY
-from kernlane._cli.parser import COMMANDS, parser_for
-from kernlane._config import CapabilitySettings, PoolSettings, Settings
+from kernlane._bench.comparison import Benchmark, Comparison, Finding
+from kernlane._cli.parser import COMMANDS, parser_for, split_at_dashes
+from kernlane._config import CapabilitySettings, PoolSettings, Settings, project_at
 from kernlane._errors import ExitCode
 from kernlane._results import Outcome, Results, Verdict
+from samples import TIMED
 
-REFERENCE = (REPOSITORY / "docs/reference.md").read_text()
+PAGES = {page: page.read_text() for page in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")))}
+REFERENCE = PAGES[REPOSITORY / "docs/reference.md"]
+FLAGS = {command: set(re.findall(r"--[a-z-]+", parser_for(command).format_help())) - {"--help"} for command in COMMANDS}
+# These need GPUs or a cluster, so their flags are only parsed. Other tests run such commands on stand-ins.
+ONLY_PARSED = ("kernlane slurm", "--devices cuda", "--compile-only", "--memory 31GiB")
+
+
+def blocks(language, text=None):
+    return re.findall(rf"^```{language}\n(.*?)^```", text or "".join(PAGES.values()), re.MULTILINE | re.DOTALL)
 
 
 def keys(settings):
@@ -18,20 +34,104 @@ def keys(settings):
             yield from (f"{name}.{key}" for key in keys(value)) if dataclasses.is_dataclass(value) else [name]
 
 
-def test_the_reference_is_complete():
-    flags = {flag for command in COMMANDS for flag in re.findall(r"--[a-z-]+", parser_for(command).format_help())}
-    fields = [field.name for kind in (Results, Verdict) for field in dataclasses.fields(kind)]
-    expected = [
-        *(flags - {"--help"}),
-        *(f"kernlane {command}" for command in COMMANDS),
-        *(f"`{name}`" for name in (*keys(Settings()), *fields, *(outcome.value for outcome in Outcome))),
-        *(f".{field.name}`" for kind in (PoolSettings, CapabilitySettings) for field in dataclasses.fields(kind)),
-        *(f"| {code:d} |" for code in ExitCode),
-    ]
-    assert [phrase for phrase in expected if phrase not in REFERENCE] == []
+def fields(*kinds):
+    return {field.name for kind in kinds for field in dataclasses.fields(kind)}
+
+
+def first_cells(heading):
+    """The names in the first column of the reference's tables under `heading`."""
+    section = REFERENCE.partition(f"# {heading}\n")[2].partition("\n#")[0]
+    return {
+        name for cell in re.findall(r"^\| (.*?) \|", section, re.MULTILINE) for name in re.findall(r"`([\w.-]+)", cell)
+    }
+
+
+def test_the_reference_has_what_exists_and_nothing_else():
+    tables = {"devices.POOL": PoolSettings, "capabilities.NAME": CapabilitySettings}
+    nested = {f"{table}.{name}" for table, kind in tables.items() for name in fields(kind)}
+    settings = {f"devices.POOL{name}" if name[0] == "." else name for name in first_cells("Settings")}
+    assert settings == {*keys(Settings()), *nested}
+    assert first_cells("kernlane run") == FLAGS["run"]
+    assert first_cells("kernlane bench") == FLAGS["bench"] - {"--dirs", "--devices", "--timeout", "--time-limit"}
+    others = re.findall(r"^\| `kernlane (\w+)(.*?)`", REFERENCE, re.MULTILINE)
+    documented = {command: set(re.findall(r"--[a-z-]+", usage)) for command, usage in others}
+    assert documented == {command: FLAGS[command] for command in COMMANDS.keys() - {"run", "bench"}}
+    assert first_cells("results.json, version 1") == {"version", "skip_reasons", *fields(Results, Verdict)}
+    assert first_cells("bench.json, version 1") == {"version", *fields(Comparison)}
+    assert set(map(int, re.findall(r"^\| (\d+) \|", REFERENCE, re.MULTILINE))) == set(ExitCode)
+    assert [name for name in (*fields(Benchmark), *(o.value for o in Outcome)) if f"`{name}`" not in REFERENCE] == []
+    assert [each for each in Finding if f"`{each.value}`" not in PAGES[REPOSITORY / "docs/speed.md"]] == []
+    source = "".join(path.read_text() for path in (REPOSITORY / "src/kernlane").rglob("*.py"))
+    assert [name for name in first_cells("Variables") if f'"{name}"' not in source] == []
+
+
+def test_every_command_in_the_prose_has_the_flags_that_it_is_given():
+    for command, words in re.findall(r"`kernlane (\w+)([^`]*)`", "".join(PAGES.values())):
+        assert set(re.findall(r"--[a-z-]+", words.partition("-- ")[0])) <= FLAGS[command], words
 
 
 def test_links_lead_somewhere():
-    for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name} links to {target}"
+            headings = re.findall(r"^#+ (.*)", PAGES.get(path.resolve(), ""), re.MULTILINE)
+            anchors = {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+            assert not anchor or anchor in anchors, f"{page.name} links to {target}#{anchor}"
+
+
+def test_the_settings_load_and_the_code_compiles(tmp_path):
+    for settings in blocks("toml"):
+        (tmp_path / "pyproject.toml").write_text(settings)
+        assert project_at(tmp_path).settings != Settings()
+    assert all(yaml.safe_load(text)["version"] for text in blocks("yaml"))
+    assert all(compile(re.sub(r"^@.*\n\Z", "", code, flags=re.M), "docs", "exec") for code in blocks("python"))
+
+
+def test_the_lanes_are_accepted(project):
+    lanes = [line for code in blocks("python") for line in code.splitlines() if re.match(r"(bench_)?lane\(", line)]
+    renamed = (line.replace('("', f'("{number}-', 1) for number, line in enumerate(lanes))
+    project.write(noxfile="\n".join(["from kernlane.nox import *", *renamed]))
+    run = project.start_module("nox", "--no-venv", "--install-only", "-k", "not nothing").finish().expect(0)
+    assert run.output.count("was successful") == len(lanes) > 3
+
+
+def test_the_first_example_of_writing_tests_passes(project):
+    project.write(test_a=blocks("python", PAGES[REPOSITORY / "docs/writing.md"])[0])
+    assert list(project.run("--size", "small", "--manual", "include").expect(0).outcomes.values()) == ["passed"] * 3
+
+
+def commands(text):
+    lines = (line.partition("  #")[0].strip() for block in blocks("sh", text) for line in block.splitlines())
+    return [line for line in lines if re.match(r"(for .* do )?kernlane |nox -s examples", line)]
+
+
+@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if commands(text)], ids=lambda page: page.stem)
+def test_the_commands_run(project, page):
+    test = "import lib\ndef test_tile(): assert lib.COST"
+    project.write(
+        dict.fromkeys(("tests/test_gemm.py", "examples/gemm/test_a.py", "examples/normalization/test_b.py"), test)
+    )
+    project.write(TIMED, noxfile='from kernlane.nox import lane\nlane("examples", paths=["examples"])')
+    project.write({"bin/kernlane": f'#!/bin/sh\nexec "{sys.executable}" -m kernlane "$@"'})
+    project.write({"bin/nox": f'#!/bin/sh\nexec "{sys.executable}" -m nox "$@"'})
+    for program in (project.root / "bin").iterdir():
+        program.chmod(0o755)
+    project.configure('[tool.kernlane.coverage]\nsources = ["src"]')
+    project.commit()
+    project.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    # What the pages take to have happened before.
+    earlier = {
+        "reports": ["kernlane run", "cp .kernlane/out/default/results.json ."],
+        "coverage": ["cd .kernlane/out && cp -r default unit && cp -r default examples"],
+    }.get(page.stem, [])
+    lines = commands(PAGES[page])
+    position = page.stem == "coverage"
+    for line in (*lines[:position], *earlier, *lines[position:]):
+        if any(phrase in line for phrase in ONLY_PARSED):
+            _, command, *words = shlex.split(line)
+            parser_for(command).parse(split_at_dashes(words)[0])
+        else:
+            env = {**project.env, "PATH": f"{project.root / 'bin'}:{project.env['PATH']}"}
+            done = subprocess.run(["bash", "-ec", line], cwd=project.root, env=env, capture_output=True, text=True)
+            assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"

@@ -58,6 +58,7 @@ class CompileJudge:
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
         """A shared fixture's kernels, and its made-up values, belong to every test that uses it."""
+        __tracebackhide__ = True
         before = self._tally[Fact.KERNEL]
         try:
             return (yield)

@@ -134,6 +134,7 @@ class _Bench:
         self.add(devices=tuple(map(str, pin)))
         for contender in contenders:
             contender.seat(lease, pin)
+            held.callback(contender.kill)  # Before the lease is let go.
         rounds = Rounds(self._scores, contenders, alone=any(device.one_process for device in pin))
         rounds.play(self._request.max_rounds, lambda test: _is_named(self._project.root, test, paths))
         self.add(*rounds.notes)
