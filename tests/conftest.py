@@ -1,12 +1,21 @@
+import compileall
 import os
 import shutil
 import subprocess
 
 import pytest
 
+import kernlane
+
 pytest.register_assert_rewrite("harness")
 
 from harness import STANDINS, Project  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _bytecode():
+    """The samples' runs write none, and each of their processes would compile Kernlane anew."""
+    compileall.compile_dir(kernlane.__path__[0], quiet=1)
 
 
 @pytest.fixture

@@ -150,6 +150,7 @@ class Project:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
         self.env |= {"KERNLANE_LOCK_DIR": str(self.ledger), "CUDA_VISIBLE_DEVICES": "", "COLUMNS": "160", "CI": "false"}
         self.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_DEBUG_TEMPROOT": str(root.parent)}
+        self.env["PYTHONDONTWRITEBYTECODE"] = "1"  # Tests rewrite a file within a second, which bytecode would miss.
         (root / "signals").mkdir(parents=True)
         self.write({"pyproject.toml": "", "signal_box.py": SIGNALS})
 

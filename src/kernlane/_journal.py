@@ -1,6 +1,5 @@
 """A run's events, appended as they happen, so that the reports survive whatever becomes of pytest."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -62,7 +61,7 @@ class Journal:
         self._append("withdrawn", test)
 
     def verdict(self, verdict: Verdict) -> None:
-        self._append("verdict", dataclasses.asdict(verdict))
+        self._append("verdict", verdict.to_json(whole=False))
 
     def note(self, text: str) -> None:
         """Something that the user should know and that is no test's verdict."""

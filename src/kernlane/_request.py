@@ -48,6 +48,11 @@ class RunRequest:
         return bool(self.shard or self.changed or self.rerun_failed or self.tests_of)
 
     @property
+    def uses_the_pool(self) -> bool:
+        """As far as the flags tell: a suite's own ``-n 0`` also turns it off."""
+        return self.runner == "pool" and self.workers != 0
+
+    @property
     def pool_flags(self) -> list[str]:
         """The flags given that only the pool can honour."""
         given = {

@@ -69,7 +69,7 @@ class Span(NamedTuple):
     worker: str = ""
 
     def after(self, origin: float) -> "Span":
-        return self._replace(start=round(self.start - origin, 3), end=round(self.end - origin, 3))
+        return Span(self.kind, round(self.start - origin, 3), round(self.end - origin, 3), self.worker)
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,12 @@ class Verdict:
     def headline(self) -> str:
         return self.message.partition("\n")[0]
 
+    def to_json(self, *, whole: bool = True) -> dict[str, Any]:
+        """Without `whole`, fields that have their default are left out."""
+        data = {**vars(self), "outcome": self.outcome.value}
+        data["attempts"] = tuple({"outcome": each.outcome.value, "message": each.message} for each in self.attempts)
+        return data if whole else {name: value for name, value in data.items() if value != _DEFAULTS[name]}
+
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Verdict":
         return _from_fields(
@@ -137,6 +143,9 @@ class Verdict:
             attempts=tuple(Attempt(Outcome(each["outcome"]), each["message"]) for each in data.get("attempts", ())),
             properties=tuple((name, value) for name, value in data.get("properties", ())),
         )
+
+
+_DEFAULTS = {each.name: each.default for each in dataclasses.fields(Verdict)}
 
 
 @dataclass(frozen=True)
@@ -221,8 +230,17 @@ class Results:
         return dict(Counter(test.headline for test in self.tests if test.outcome is Outcome.SKIPPED).most_common())
 
     def to_json(self) -> str:
-        data = {"version": VERSION, **dataclasses.asdict(self), "skip_reasons": self.skip_reasons()}
-        return json.dumps(as_text(data), indent=1) + "\n"
+        """Each test is on one line, since Python's JSON writer is ten times slower when it indents."""
+        rest = {**dataclasses.asdict(dataclasses.replace(self, tests=())), "skip_reasons": self.skip_reasons()}
+        del rest["tests"]
+        head = json.dumps(as_text({"version": VERSION, **rest}), indent=1).removesuffix("\n}")
+        lines = ",".join(f"\n  {_line_of(test.to_json())}" for test in self.tests)
+        return f'{head},\n "tests": [{lines}\n ]\n}}\n'
+
+
+def _line_of(data: object) -> str:
+    """JSON escapes all that is unprintable, so a line with no escape needs no search for that."""
+    return json.dumps(as_text(data)) if "\\" in (line := json.dumps(data)) else line
 
 
 def read_results(path: Path) -> Results:

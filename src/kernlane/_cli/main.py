@@ -4,6 +4,7 @@ A workflow is imported only when it is chosen, since together they take half a s
 """
 
 import argparse
+import gc
 import io
 import os
 import shlex
@@ -15,6 +16,8 @@ from kernlane._cli.parser import parse_bench, parse_command, parse_lease, parse_
 from kernlane._config import Project, load_project
 from kernlane._errors import ExitCode, KernlaneError
 from kernlane._text import say, say_aside
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # A run's verdicts are many, and none is garbage.
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -61,10 +64,14 @@ def _project() -> Project:
 
 
 def _run(words: Sequence[str]) -> int:
-    request = parse_run(words)
-    from kernlane._workflows.run import run
+    from kernlane._pool.launch import launching
 
-    return run(_project(), request)
+    request, project = parse_run(words), _project()
+    with launching(project, request) as launch:
+        from kernlane._workflows.run import run
+
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        return run(project, request, launch)
 
 
 def _repro(results: Path, dry_run: bool, added: Sequence[str]) -> int:

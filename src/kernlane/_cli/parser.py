@@ -284,7 +284,7 @@ def parse_lease(args: Sequence[str]) -> tuple[str, Need, list[str]]:
 
 
 def _check_together(request: RunRequest) -> None:
-    if request.pool_flags and (request.runner == "xdist" or request.workers == 0):
+    if request.pool_flags and not request.uses_the_pool:
         other = "--runner xdist" if request.runner == "xdist" else "--workers 0"
         raise UsageError(f"{request.pool_flags[0]} needs the pool, which {other} turns off. Drop one of the two.")
     if request.compile_only and request.compile_ahead:

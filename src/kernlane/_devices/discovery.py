@@ -25,7 +25,8 @@ def find_devices(spec: str, pools: Mapping[str, PoolSettings], ledger: Ledger, e
         raise UsageError(f"--devices: {spec!r} is not a choice of devices. {suggest(kind, [*DEVICE_KINDS, *pools])}")
     if kind == "none":
         return ()
-    leased = enclosing_devices(None if kind == "auto" else kind, ledger, env)
+    of_gpus = kind in pools and pools[kind].env == Device.variable
+    leased = enclosing_devices(None if kind == "auto" else "cuda" if of_gpus else kind, ledger, env)
     if kind == "auto":
         return leased or _gpus_or_cpu(env)
     if kind == "cpu":
@@ -67,9 +68,27 @@ def _pool(name: str, pool: PoolSettings, env: Mapping[str, str]) -> Pin:
     shown = [entry.strip() for entry in env[pool.env].split(",")] if pool.env in env else pool.ids
     if not (ids := [entry for entry in dict.fromkeys(shown) if entry in pool.ids]):
         raise MissingError(f"{pool.env}={env[pool.env]!r} hides every device of the pool {name!r}. Unset it.")
+    if pool.env == Device.variable:
+        return _limited_gpus(name, pool, ids, env)
     return tuple(
         Device(name, entry, f"{pool.env}={entry}", name, pool.memory, pool.context, pool.env, entry, pool.one_process)
         for entry in ids
+    )
+
+
+def _limited_gpus(name: str, pool: PoolSettings, ids: list[str], env: Mapping[str, str]) -> Pin:
+    """A pool of NVIDIA GPUs is those GPUs, with their checks and their place in the ledger, under the pool's limits."""
+    if len(gpus := nvml.visible_gpus({**env, pool.env: ",".join(ids)})) != len(ids):
+        raise MissingError(f"the pool {name!r} has the GPUs {', '.join(ids)}, but CUDA finds only {len(gpus)} of them.")
+    return tuple(
+        replace(
+            gpu,
+            id=entry,
+            memory=min(gpu.memory, pool.memory),
+            context=max(gpu.context, pool.context),
+            one_process=gpu.one_process or pool.one_process,
+        )
+        for entry, gpu in zip(ids, gpus, strict=True)
     )
 
 

@@ -21,6 +21,9 @@ class Leftovers:
     def __init__(self) -> None:
         self._owned: dict[object, set[int]] = {}
         self._started_by: dict[int, str] = {}
+        self._siblings: int | None = None
+        with suppress(FileNotFoundError):
+            self._siblings = os.open(f"/proc/{os.getppid()}/task/{os.getppid()}/children", os.O_RDONLY)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._owned[session] = self._unowned()
@@ -51,7 +54,17 @@ class Leftovers:
                     )
         return found
 
+    def _is_alone(self) -> bool:
+        """The usual case, told in two calls: it has no child, and its keeper no other."""
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return self._siblings is not None and len(os.pread(self._siblings, 64, 0).split()) == 1
+        return False
+
     def _unowned(self) -> set[int]:
+        if self._is_alone():
+            return set()
         owned = set[int]().union(*self._owned.values())
         return set(_descendants(os.getppid(), owned)) - {os.getpid()}
 

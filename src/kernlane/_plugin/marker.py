@@ -19,11 +19,17 @@ class Declaration:
     allow_faults: bool
 
 
+_UNMARKED = {deferred: Declaration(Need(deferred=deferred), allow_faults=False) for deferred in (False, True)}
+
+
 def declaration_of(item: pytest.Item) -> Declaration:
     """For each keyword, the marker nearest to the test wins over its class's and its module's."""
+    deferred = "compare_kernel" in getattr(item, "fixturenames", ())
+    if not (markers := list(item.iter_markers("kernlane"))):
+        return _UNMARKED[deferred]
     place = f"{item.nodeid}: pytest.mark.kernlane"
     given: dict[str, object] = {}
-    for marker in item.iter_markers("kernlane"):
+    for marker in markers:
         if marker.args:
             raise UsageError(f"{place}: {marker.args[0]!r} has no keyword. Write, for example, memory='31GiB'.")
         given = {**marker.kwargs, **given}
@@ -40,7 +46,6 @@ def declaration_of(item: pytest.Item) -> Declaration:
         requires = None if given.get("requires") is None else parse_target(given["requires"])
     except ValueError as error:
         raise UsageError(f"{place}(requires=...): {error}.") from error
-    deferred = "compare_kernel" in getattr(item, "fixturenames", ())
     need = Need(memory, count, _switch(given, "exclusive", place), capability, deferred, requires)
     return Declaration(need, _switch(given, "allow_faults", place))
 

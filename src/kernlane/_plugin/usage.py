@@ -1,6 +1,5 @@
 """Measures what each test uses. The figures travel to the controller on the test's reports."""
 
-import dataclasses
 import os
 import re
 import sys
@@ -15,7 +14,7 @@ import pytest
 from kernlane._compiling.clock import CompileClock
 from kernlane._plan import Plan
 
-_ATTRIBUTE = "kernlane_usage"
+USAGE_ATTRIBUTE = "kernlane_usage"
 
 
 @dataclass
@@ -30,7 +29,7 @@ class Usage:
 
 
 def usage_of(report: pytest.TestReport) -> Usage | None:
-    fields = getattr(report, _ATTRIBUTE, None)
+    fields = getattr(report, USAGE_ATTRIBUTE, None)
     return Usage(**fields) if fields else None
 
 
@@ -62,7 +61,7 @@ class Accounting:
             self.usage.peak_memory = self._memory.read()
             self.usage.compiler_runs = len(self._clock.kernels)
         if report.when == "teardown" or self.usage.unchecked:
-            setattr(report, _ATTRIBUTE, dataclasses.asdict(self.usage))
+            setattr(report, USAGE_ATTRIBUTE, {**vars(self.usage), "spans": [*self.usage.spans]})
         return report
 
     @pytest.hookimpl(tryfirst=True)

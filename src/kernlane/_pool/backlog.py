@@ -4,11 +4,15 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice, takewhile
 
 from kernlane._devices.device import Need
 from kernlane._results import Key
 
 _NEGLIGIBLE_SECONDS = 0.1
+_MOST_AT_ONCE = 100
+_SHARES_FOR_EACH_WORKER = 8
+_FURTHEST_LOOK = 500
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,12 @@ class Job:
     """The jobs of a group run in order on one worker, and all have the same need."""
     fresh: bool = False
     """Whether it needs a worker that has run nothing."""
+    spare: bool = False
+    """Whether it only starts a worker, so that it collects while the first one does."""
+
+    @property
+    def is_a_test(self) -> bool:
+        return bool(self.id) and not self.spare
 
     @cached_property
     def key(self) -> Key:
@@ -83,6 +93,20 @@ class Backlog:
     def next_in(self, batch: str) -> Job | None:
         return next(iter(self._by_batch[batch].values()), None)
 
+    def take_quick_after(self, job: Job) -> tuple[Job, ...]:
+        """The next of its batch that are like it, but so few of all that one slow test among them upsets nothing."""
+        most = min(_MOST_AT_ONCE, len(self) // (_SHARES_FOR_EACH_WORKER * self._workers))
+
+        def is_alike(other: Job) -> bool:
+            return other.need == job.need and not other.fresh and other.seconds < _NEGLIGIBLE_SECONDS
+
+        in_order = self._keep_order and not job.group
+        following = (self._by_priority if in_order else self._by_batch[job.batch]).values()
+        jobs = tuple(takewhile(lambda other: other.batch == job.batch and is_alike(other), islice(following, most)))
+        for other in jobs:
+            self.take(other)
+        return jobs
+
     def likely_after(self, job: Job) -> Job | None:
         return self.next_in(job.batch) or next(iter(self._by_priority.values()), None)
 
@@ -101,7 +125,8 @@ class Backlog:
             if own and own.need in needs and not own.need.exclusive:
                 best = best if self._is_urgent(best, own) else own
             elif best.batch in taken:
-                other = next((job for job in eligible if job.batch not in taken and not job.need.exclusive), best)
+                near = islice(eligible, _FURTHEST_LOOK)
+                other = next((job for job in near if job.batch not in taken and not job.need.exclusive), best)
                 best = best if self._is_urgent(best, other) else other
         return self.next_in(best.group) if best and best.group else best
 

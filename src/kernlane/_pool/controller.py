@@ -1,6 +1,7 @@
 """The pytest plugin that makes a process the pool's controller: it collects nothing, and runs no test."""
 
 import faulthandler
+import gc
 import os
 import sys
 from collections.abc import Generator, Mapping
@@ -10,7 +11,7 @@ import pytest
 from kernlane._errors import KernlaneError, UsageError
 from kernlane._journal import Journal
 from kernlane._plan import Plan
-from kernlane._pool.forkserver import ForkServer
+from kernlane._pool.forkserver import ForkServer, HeadStart
 from kernlane._pool.limits import Limits
 from kernlane._pool.pool import Pool
 from kernlane._pool.preload import modules_to_preload, settings_read_at_import
@@ -18,18 +19,21 @@ from kernlane._pool.worker import keep_xdist_out
 from kernlane._text import plural
 
 _NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # pytest keeps every report, so there is little to find.
 
 
 class Controller:
     """Created before the conftests are loaded, so that the fork server's imports overlap with theirs."""
 
-    def __init__(self, config: pytest.Config, plan: Plan, workers: int, threads: Mapping[str, str]) -> None:
+    def __init__(
+        self, config: pytest.Config, plan: Plan, workers: int, threads: Mapping[str, str], head_start: HeadStart | None
+    ) -> None:
         self._plan = plan
         self._workers = workers
         self._threads = threads["OMP_NUM_THREADS"]
         self._before_conftests = dict(os.environ)
         modules = modules_to_preload(plan.project, config.known_args_namespace.file_or_dir)
-        self._server = ForkServer(plan, modules, {**os.environ, **threads})
+        self._server = ForkServer(plan, modules, {**os.environ, **threads}, head_start=head_start)
         config.add_cleanup(self._server.close)
         # No other process is watching this one's imports.
         self._stderr = os.dup(sys.stderr.fileno())
@@ -57,10 +61,12 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
             Pool(session, self._plan, self._server, self._workers).run()
         except KernlaneError as error:
             Journal(self._plan.journal).stopped(error.exit_code, str(error))
+        gc.freeze()  # pytest collects garbage five times as it ends.
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
         if session.shouldstop:

@@ -23,6 +23,7 @@ from kernlane._pool.sampler import Sampler
 from kernlane._pool.scheduler import Scheduler
 
 _TEARDOWN_SECONDS = 2.0
+_NAP_SECONDS = 0.003
 
 
 class Crew:
@@ -118,7 +119,9 @@ class Crew:
 
     def send_assignment(self, handle: Handle) -> None:
         order = handle.assigned[-1]
-        handle.answer(messages.Run(order.job.id, order.then.id if order.then else None))
+        handle.answer(
+            messages.Run(order.job.id, order.then.id if order.then else None, tuple(job.id for job in order.more))
+        )
         if not handle.running:
             handle.allow(self._limits.start)
 
@@ -129,6 +132,8 @@ class Crew:
     def listen(self) -> Iterator[tuple[Handle, object]]:
         """Wait briefly, and give each message with its sender. A worker's exit status, an int, comes after its last."""
         now = time.monotonic()  # All that was said by now is heard below, however long the hearing takes.
+        if self.handles and all(map(_is_hurrying, self.handles.values())):
+            time.sleep(_NAP_SECONDS)  # Waking for each message would cost more than these tests do.
         ready = self._selector.select(POLL_SECONDS)
         ended = [key.data for key, _ in ready if key.fileobj is key.data.process]
         for handle in dict.fromkeys(key.data for key, _ in ready):
@@ -173,3 +178,8 @@ class Crew:
         self._selector.close()
         for server in self._servers.values():
             server.close()
+
+
+def _is_hurrying(handle: Handle) -> bool:
+    """Whether it has tests to go on to, and so is not about to wait for an answer."""
+    return any(current.more for current in (*handle.assigned, handle.running) if current)

@@ -14,6 +14,8 @@ class Assign:
     """A guess at the job after it, so that the worker knows which fixtures to keep."""
     waited: float
     """How long the run queued for room for this job."""
+    more: tuple[Job, ...] = ()
+    """Quick jobs with the same need, which the worker goes on to without asking. It hands back those it leaves."""
 
 
 @dataclass(frozen=True)

@@ -1,69 +1,100 @@
-"""The fork server: imports the heavy modules once, and never a conftest, so that a worker starts in milliseconds."""
+"""The controller's end of the fork server, which imports the heavy modules once so that a worker starts at once."""
 
-import gc
 import os
 import select
 import signal
 import socket
-import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from kernlane._coverage import recording
-from kernlane._coverage.reads import SHARED
 from kernlane._errors import KernlaneError, UsageError
 from kernlane._journal import Journal
-from kernlane._plan import Plan, load_plan
-from kernlane._pool import messages, worker
+from kernlane._plan import Plan
+from kernlane._pool import messages, serving
 from kernlane._pool.channel import Channel
-from kernlane._pool.preload import HEAVY, preload
-from kernlane._processes import describe_exit, fork, keep, leave, python_command
+from kernlane._pool.preload import HEAVY, settings_read_at_import
+from kernlane._processes import describe_exit, fork, python_command
 
 
-@dataclass(frozen=True)
-class _Preload:
-    modules: Sequence[str]
-    path: Sequence[str]
+class Server:
+    """One server process."""
+
+    def __init__(self, main: Callable[[socket.socket], object]) -> None:
+        ours, theirs = socket.socketpair()
+
+        def become_server() -> None:
+            ours.close()
+            os.setsid()  # Ctrl-C is for its owner.
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            main(theirs)
+
+        with theirs:
+            self._pid = fork(become_server)
+        self._status: int | None = None
+        self.channel = Channel(ours)
+
+    def status(self, *, wait: bool) -> int | None:
+        if self._status is None:
+            pid, status = os.waitpid(self._pid, 0 if wait else os.WNOHANG)
+            self._status = os.waitstatus_to_exitcode(status) if pid else None
+        return self._status
+
+    def close(self) -> None:
+        """It has nothing to save, and its workers don't need it."""
+        self.channel.close()
+        if self.status(wait=False) is None:
+            os.kill(self._pid, signal.SIGTERM)  # In a run, the keeper insists if need be.
 
 
-@dataclass(frozen=True)
-class _Imported:
-    problem: str | None
-    exists: bool = True
+class HeadStart:
+    """A server that is forked from this process, and imports `modules` before the run has a plan."""
+
+    def __init__(self, modules: Sequence[str], threads: Mapping[str, str]) -> None:
+        self._modules = modules
+        self._env = {**os.environ, **threads}
+        self.server = Server(lambda link: serving.serve_early(link, modules, threads))
+
+    def suits(self, modules: Sequence[str], env: Mapping[str, str]) -> bool:
+        changed = settings_read_at_import(self._env, env) or settings_read_at_import(env, self._env)
+        return set(self._modules) <= set(modules) and not changed
 
 
 class ForkServer:
-    """The controller's end. It starts importing at once, and is waited for only when the first worker is wanted."""
+    """It starts importing at once, and is waited for only when the first worker is wanted."""
 
-    def __init__(self, plan: Plan, modules: Sequence[str], env: Mapping[str, str], folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        modules: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        folder: Path | None = None,
+        head_start: HeadStart | None = None,
+    ) -> None:
         """With a working `folder` of its own, it also has its own ``sys.path``, and not this process's."""
         self._plan = plan
-        self._folder = folder
         self._modules = list(modules)
         self._env = dict(env)
+        self._folder = folder
         self._path = [] if folder else list(sys.path)
-        self._start()
+        if head_start and not head_start.suits(modules, env):
+            head_start.server.close()
+            head_start = None
+        self._start(head_start.server if head_start else None)
 
-    def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            command = python_command(__name__, str(self._plan.file), str(theirs.fileno()))
-            self._process = subprocess.Popen(
-                command,
-                cwd=self._folder,
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self._channel = Channel(ours)
-        self._channel.send(_Preload(self._modules, self._path))
+    def _start(self, early: Server | None = None) -> None:
+        self._server, self._is_early = early or Server(self._execute), bool(early)
+        self._server.channel.send(serving.Preload(self._plan.file, self._modules, self._path, self._env))
         self._awaited = ["pytest", *self._modules]
         self._progress = time.monotonic()
+
+    def _execute(self, link: socket.socket) -> None:
+        os.chdir(self._folder or ".")
+        link.set_inheritable(True)
+        command = python_command(serving.__name__, str(link.fileno()))
+        os.execve(command[0], command, self._env)
 
     def sibling(self, changes: Mapping[str, str], *, standin: bool) -> "ForkServer":
         """The server for workers whose environment must differ from before their first import. It may be this one.
@@ -81,31 +112,30 @@ class ForkServer:
         self._start()
 
     def close(self) -> None:
-        self._channel.close()
-        if self._awaited:
-            self._process.terminate()  # Its keeper insists, if need be, when the run ends.
-        else:
-            self._process.wait()
+        self._server.close()
 
     def is_ready(self, patience: float, import_limit: float, journal: Journal) -> bool:
         """Wait up to `patience` seconds. A module that spoils the server is named, and left to the workers."""
         if not self._awaited:
-            if self._process.poll() is not None:
+            if self._server.status(wait=False) is not None:
                 self.restart_with({})
             return not self._awaited
-        select.select([self._channel], [], [], patience)
+        select.select([self._server.channel], [], [], patience)
         if problem := self._hear(import_limit):
-            name = self._awaited[0]
-            if name not in self._modules:
-                raise KernlaneError(f"the fork server could not import pytest: {problem}")
-            journal.note(f"{name} is not preloaded, so each worker imports it: {problem}")
-            self._modules.remove(name)
+            if not self._is_early or len(self._awaited) <= len(self._modules):  # Or the head start was at fault.
+                self._leave_out(self._awaited[0], problem, journal)
             self.restart_with({})
         return not self._awaited
 
+    def _leave_out(self, name: str, problem: str, journal: Journal) -> None:
+        if name not in self._modules:
+            raise KernlaneError(f"the fork server could not import pytest: {problem}")
+        journal.note(f"{name} is not preloaded, so each worker imports it: {problem}")
+        self._modules.remove(name)
+
     def _hear(self, import_limit: float) -> str | None:
-        for message in self._channel.arrived():
-            assert isinstance(message, _Imported)
+        for message in self._server.channel.arrived():
+            assert isinstance(message, serving.Imported)
             if not message.exists:
                 raise UsageError(
                     f"tool.kernlane.preload: there is no module {self._awaited[0]!r}. Correct the name, or install it."
@@ -114,60 +144,12 @@ class ForkServer:
                 return message.problem
             self._awaited.pop(0)
             self._progress = time.monotonic()
-        if self._awaited and self._channel.ended:
-            return f"the process {describe_exit(self._process.wait())}"
+        if self._awaited and self._server.channel.ended:
+            return f"the process {describe_exit(self._server.status(wait=True) or 0)}"
         if self._awaited and time.monotonic() - self._progress > import_limit:
             return f"importing it took over {import_limit:g} s"
         return None
 
     def fork(self, brief: messages.Brief, descriptors: Sequence[int]) -> None:
         """`descriptors` are the worker's channel, its keeper's line and its lease. Both processes hold the lease."""
-        self._channel.send(brief, descriptors)
-
-
-def main(plan_file: str, descriptor: str) -> None:
-    """The server's end."""
-    gc.disable()
-    plan = load_plan(plan_file)
-    os.set_inheritable(int(descriptor), False)
-    channel = Channel(socket.socket(fileno=int(descriptor)))
-    recording.serve(SHARED)
-    with recording.saved("the fork server's imports"):
-        usable = _import_all(channel)
-    recording.serve(None)
-    gc.freeze()  # Or else each worker's collector would touch, and so copy, every page.
-    gc.enable()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while usable and isinstance(brief := channel.receive(), messages.Brief):
-        descriptors = channel.take_descriptors()
-        fork(partial(_keep_worker, plan, brief, channel, *descriptors[:2]))
-        for own in descriptors:
-            os.close(own)
-    leave(0)
-
-
-def _import_all(channel: Channel) -> bool:
-    order = channel.receive()
-    if not isinstance(order, _Preload):
-        return False
-    sys.path[:] = order.path or sys.path
-    for name in ("pytest", *order.modules):
-        try:
-            problem = preload(name)
-        except LookupError:
-            channel.send(_Imported("missing", exists=False))
-            return False
-        channel.send(_Imported(problem))
-        if problem:
-            return False
-    return True
-
-
-def _keep_worker(plan: Plan, brief: messages.Brief, server: Channel, link: int, line: int) -> None:
-    server.close()
-    own_plan = plan if brief.plan == plan.file else load_plan(str(brief.plan))
-    keep(
-        lambda: worker.serve(own_plan, brief, Channel(socket.socket(fileno=link))),
-        socket.socket(fileno=line),
-        only_child=[link],
-    )
+        self._server.channel.send(brief, descriptors)

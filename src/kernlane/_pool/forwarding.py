@@ -8,11 +8,13 @@ from typing import Any
 import pytest
 
 from kernlane._plugin import output
+from kernlane._plugin.usage import USAGE_ATTRIBUTE
 from kernlane._pool import messages
 from kernlane._pool.channel import Channel
 from kernlane._text import clip
 
 _DEEPEST = 20
+_PLAIN = frozenset({"$_report_type", "when", "duration", "start", "stop", USAGE_ATTRIBUTE})
 
 
 class Forwarder:
@@ -69,7 +71,7 @@ class Forwarder:
 
     def _forward(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        self.send(messages.Reported(_plain(data)))
+        self.send(messages.Reported({key: value if key in _PLAIN else _plain(value) for key, value in data.items()}))
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

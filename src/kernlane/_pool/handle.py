@@ -33,6 +33,7 @@ class Running:
     """For the device, before the test started."""
     began: float = field(default_factory=time.monotonic)
     worker: str = ""
+    more: tuple[Job, ...] = ()
     sampled_memory: int | None = None
     _paused: float = 0.0
     _held: float = 0.0
@@ -94,6 +95,7 @@ class Remains:
 class Handle:
     def __init__(self, worker: int, brief: messages.Brief, server: ForkServer, lease: Lease) -> None:
         self.id = worker
+        self.born = time.monotonic()
         self.brief = brief
         self.lease = lease
         self.assigned: deque[Assign] = deque()
@@ -130,7 +132,9 @@ class Handle:
 
     def start_test(self, location: messages.Location, waited: float) -> Running:
         assignment = self.assigned.popleft()
-        self.running = Running(assignment.job, location, waited + assignment.waited, worker=self.brief.name)
+        self.running = Running(
+            assignment.job, location, waited + assignment.waited, worker=self.brief.name, more=assignment.more
+        )
         return self.running
 
     def allow(self, seconds: float) -> None:

@@ -42,6 +42,7 @@ class Brief:
 class Run:
     test: str
     then: str | None
+    more: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,8 @@ class Asking:
     """Answered with `Run` or `Wait`. The test's clock stands still from `at`, by ``time.monotonic``, until then."""
 
     at: float
+    quick: bool = False
+    """Whether its tests take so little time that asking for each would count."""
 
 
 @dataclass(frozen=True)
@@ -171,6 +174,8 @@ class Finished:
     spent: bool = False
     """Whether the worker is unfit for another test, and is leaving."""
     broken_device: tuple[Device, str] | None = None
+    goes_on: bool = False
+    """Whether it has taken the next of its `Run.more`."""
 
 
 @dataclass(frozen=True)

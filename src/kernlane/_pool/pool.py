@@ -17,18 +17,21 @@ from kernlane._pool import messages
 from kernlane._pool.ahead import Ahead
 from kernlane._pool.briefing import Briefing
 from kernlane._pool.crew import Crew
+from kernlane._pool.decisions import Assign
 from kernlane._pool.forkserver import ForkServer
-from kernlane._pool.handle import Handle, Remains
+from kernlane._pool.handle import Handle, Remains, Running
 from kernlane._pool.jobs import jobs_for, listing_jobs, uncompiled_requirements
 from kernlane._pool.limits import Limits
 from kernlane._pool.replay import Replay
 from kernlane._pool.rulings import Rulings
 from kernlane._pool.scheduler import Scheduler
+from kernlane._pool.spares import are_soon_done, spare_jobs
 from kernlane._signals import CANCEL, OUT_OF_TIME, handling
 from kernlane._targets import Target
 from kernlane._text import printable
 
 _MOST_FAILED_STARTS = 10
+_DISPATCH_EVERY = 0.02
 _ANNOUNCE_AFTER = 1.0
 _ANNOUNCE_EVERY = 60.0
 
@@ -49,16 +52,19 @@ class Pool:
             self._rulings.on_verdict = self._ahead.learn
         self._briefing = Briefing(session.config, plan, workers)
         self._crew = Crew(plan, self._scheduler, self._ahead.scheduler if self._ahead else None, server, self._briefing)
+        self._spares = spare_jobs(plan, session.config, workers)
         self._listings: dict[Target | None, messages.Ready] = {}
         self._signal: int | None = None
         self._announced_at = -math.inf
         self._wait_to_collect = 0.0
         """It is charged to the first test."""
+        self._has_news = True
+        self._dispatched_at = 0.0
         self._failed_starts = 0
         self._import_deaths: Counter[str] = Counter()
 
     def run(self) -> None:
-        self._scheduler.add(listing_jobs(self._plan))
+        self._scheduler.add([*listing_jobs(self._plan), *self._spares])
         self._scheduler.expects_more = True
         # A signal only sets a flag, so that it can't fall between a verdict and its record.
         with handling((*CANCEL, OUT_OF_TIME), lambda number, _frame: setattr(self, "_signal", number)):
@@ -88,9 +94,12 @@ class Pool:
             if self._ahead:
                 self._ahead.scheduler.drop_backlog()
         self._rulings.drop_impossible()
-        self._crew.dispatch()
-        self._announce_wait()
+        if self._has_news or time.monotonic() - self._dispatched_at > _DISPATCH_EVERY:
+            self._has_news, self._dispatched_at = False, time.monotonic()
+            self._crew.dispatch()
+            self._announce_wait()
         for handle, message in self._crew.listen() if not self._is_done() else ():
+            self._has_news |= not _is_routine(message)
             if self._ahead and handle.brief.ahead:
                 self._ahead.hear(handle, message, self._crew)
             else:
@@ -120,7 +129,9 @@ class Pool:
             case messages.Collecting(node):
                 handle.collecting = node
                 handle.capture_files += handle.channel.take_descriptors()
-                handle.allow(self._limits.first_import if node and handle.brief.lists_tests else self._limits.start)
+                handle.allow(
+                    self._limits.first_import if node and not handle.assigned[0].job.is_a_test else self._limits.start
+                )
             case messages.Ready():
                 self._on_ready(handle, message)
             case messages.Stopping(code, reason):
@@ -134,9 +145,10 @@ class Pool:
         match message:
             case messages.Allow(seconds):
                 handle.allow(seconds)
-            case messages.Asking(at):
+            case messages.Asking(at, quick):
                 handle.pause_clock(at)
-                self._scheduler.asked(handle.id)
+                self._take_back(handle.running)
+                self._scheduler.asked(handle.id, quick=quick)
             case messages.Acquiring(at) if handle.running:
                 handle.pause_clock(at)
                 handle.running.acquiring(at)
@@ -154,15 +166,15 @@ class Pool:
             self._replay.collection(handle.events, listing.key.target)
             self._listings[listing.need.target] = ready
             if len(self._listings) == len(listing_jobs(self._plan)):
-                self._begin()
-        if handle.brief.lists_tests or self._rulings.stopping:
+                self._begin(time.monotonic() - handle.born)
+        if not handle.assigned[0].job.is_a_test or self._rulings.stopping:
             handle.assigned.clear()
             handle.allow(0)
             self._scheduler.finished(handle.id)
         else:
             self._crew.send_assignment(handle)
 
-    def _begin(self) -> None:
+    def _begin(self, start_up: float) -> None:
         """No test starts until every target's worker has listed them, and so has checked its toolchain."""
         listings = [(target, self._listings[target]) for target in self._plan.request.compile_only or [None]]
         jobs = [job for target, listing in listings for job in jobs_for(listing.tests, self._plan, target)]
@@ -170,19 +182,34 @@ class Pool:
         for note in uncompiled_requirements([test for _, listing in listings for test in listing.tests], self._plan):
             self._journal.note(note)
         self._scheduler.expects_more = False
+        self._scheduler.drop_backlog()  # Spares that found no room.
+        if are_soon_done(jobs, self._plan, len(self._crew.handles) * start_up):
+            self._scheduler.no_new_worker_before = time.time() + 2 * start_up
         (self._ahead or self._scheduler).add(jobs)
 
     def _on_finished(self, handle: Handle, finished: messages.Finished) -> None:
         running, handle.running = handle.running, None
         assert running
+        if finished.goes_on:
+            handle.assigned.append(Assign(handle.id, running.more[0], None, 0.0, running.more[1:]))
+            self._scheduler.went_on(handle.id, running.more[0])
+        else:
+            self._take_back(running)
         self._rulings.finished(handle, running, finished.broken_device)
-        handle.shared = False
+        handle.shared &= finished.goes_on  # Sharing is noted only at each dispatch.
         if finished.spent:
             handle.spent = True
             self._crew.expect_exit(handle)
+        elif finished.goes_on:
+            handle.allow(self._limits.start)
         else:
             handle.allow(self._limits.start if handle.assigned else 0)
             self._scheduler.finished(handle.id, finished.kept)
+
+    def _take_back(self, running: Running | None) -> None:
+        if running:
+            self._scheduler.put_back(*running.more)
+            running.more = ()
 
     def _on_stopping(self, handle: Handle, code: int, reason: str) -> None:
         self._rulings.stopping = True
@@ -195,13 +222,15 @@ class Pool:
 
     def _on_gone(self, handle: Handle, status: int) -> None:
         if handle.running:
+            self._take_back(handle.running)
             self._rulings.died(handle, handle.running, handle.remains(status))
         elif not handle.ready:
             self._on_death_in_collection(handle, handle.remains(status))
         elif status:
             self._on_death_at_exit(handle, status)
         for unstarted in handle.assigned:
-            self._scheduler.put_back(unstarted.job)
+            if not unstarted.job.spare:
+                self._scheduler.put_back(unstarted.job, *unstarted.more)
 
     def _on_death_at_exit(self, handle: Handle, status: int) -> None:
         """No test is blamed, but what would have failed plain pytest fails the run."""
@@ -220,6 +249,8 @@ class Pool:
                     "The import" if remains.timed_out else "Importing this, the worker"
                 )
             return
+        if handle.assigned[0].job.spare:
+            return  # Whatever is amiss, the first worker meets it too, or the one that takes this one's place.
         self._failed_starts += 1
         problem = remains.explain(f"a worker that was starting{f' ({node})' if node else ''}")
         if self._failed_starts < _MOST_FAILED_STARTS and not (remains.timed_out and handle.brief.lists_tests):
@@ -245,3 +276,10 @@ class Pool:
                 self._journal.started(handle.running.job.key)  # It has a verdict, and still runs.
             elif handle.collecting:
                 self._journal.note(remains.explain(f"the import of {handle.collecting}"))
+
+
+def _is_routine(message: object) -> bool:
+    """Whether it leaves the scheduler with nothing new to decide."""
+    if isinstance(message, messages.Finished):
+        return message.goes_on
+    return isinstance(message, (messages.Reported, messages.Started, messages.Allow, messages.Warned))

@@ -27,9 +27,14 @@ def modules_to_preload(project: Project, paths: Iterable[object]) -> Sequence[st
     return _default_preload([*(Path(str(argument).partition("::")[0]) for argument in paths), project.root])
 
 
-def settings_read_at_import(before: Mapping[str, str]) -> dict[str, str]:
+def before_the_build(modules: Sequence[str]) -> list[str]:
+    """The first of `modules`, for as long as they are known libraries."""
+    return list(itertools.takewhile(lambda name: name.partition(".")[0] in (*HEAVY, "triton"), modules))
+
+
+def settings_read_at_import(before: Mapping[str, str], now: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables set since the environment was `before` that a preloaded module would have missed."""
-    return {name: value for name, value in os.environ.items() - before.items() if _READ_AT_IMPORT.fullmatch(name)}
+    return {name: value for name, value in now.items() - before.items() if _READ_AT_IMPORT.fullmatch(name)}
 
 
 def _default_preload(roots: Iterable[Path]) -> list[str]:
@@ -37,14 +42,14 @@ def _default_preload(roots: Iterable[Path]) -> list[str]:
     wanted = [name for name in HEAVY if importlib.util.find_spec(name)]
     pattern = re.compile(rf"^[ \t]*(?:import|from)[ \t]+(?:[\w. ]+, *)*({'|'.join(wanted)})\b".encode(), re.MULTILINE)
     found: set[str] = set()
-    for file in itertools.islice(_python_files(roots), _MOST_FILES_SEARCHED if wanted else 0):
+    for file in itertools.islice(python_files(roots), _MOST_FILES_SEARCHED if wanted else 0):
         found.update(name.decode() for name in pattern.findall(file.read_bytes()))
         if wanted[-1] in found:
             break
     return [name for name in wanted if name in found]
 
 
-def _python_files(roots: Iterable[Path]) -> Iterator[Path]:
+def python_files(roots: Iterable[Path]) -> Iterator[Path]:
     for root in roots:
         files = [root] if root.is_file() else _walk(root)
         yield from (file for file in files if file.suffix == ".py" and os.access(file, os.R_OK))

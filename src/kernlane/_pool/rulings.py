@@ -61,7 +61,10 @@ class Rulings:
     def _conclude(self, handle: Handle, running: Running, verdict: Verdict, reports: list[pytest.TestReport]) -> None:
         job = running.job
         attempts = self._attempts[job.key]
-        verdict = replace(running.measured(verdict), attempts=tuple(attempts), reran_alone=job.id in self._rerun_alone)
+        verdict = running.measured(verdict)
+        if attempts or job.id in self._rerun_alone:
+            flaky = bool(attempts) and verdict.outcome in _SUCCESSES
+            verdict = replace(verdict, attempts=tuple(attempts), flaky=flaky, reran_alone=job.id in self._rerun_alone)
         starved = verdict.outcome.is_failure and ran_out_of_memory(f"{verdict.message}\n{verdict.output}")
         if starved and handle.shared and not job.need.exclusive:
             self._rerun_alone.add(job.id)
@@ -72,8 +75,8 @@ class Rulings:
             self._journal.verdict(verdict)  # It stands if the retry never runs.
             self._scheduler.put_back(self._again(job, fresh=True))
         else:
-            flaky = bool(self._attempts.pop(job.key)) and verdict.outcome in _SUCCESSES
-            self._replay.test(self.on_verdict(replace(verdict, flaky=flaky)), reports, handle.events)
+            del self._attempts[job.key]
+            self._replay.test(self.on_verdict(verdict), reports, handle.events)
 
     def _again(self, job: Job, *, fresh: bool) -> Job:
         """A group of its own keeps it from the worker that is busy with its old one."""

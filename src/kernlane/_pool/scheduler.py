@@ -35,6 +35,8 @@ class Scheduler:
         """Schedulers that share `numbers` give their workers different ones."""
         self.expects_more = False
         """While set, a worker with nothing to do stays, unless it is in the way."""
+        self.no_new_worker_before = 0.0
+        """Unless none is left."""
         self._devices = list(devices)
         self._most_workers = workers
         self._isolate = isolate
@@ -50,11 +52,16 @@ class Scheduler:
     def add(self, jobs: Iterable[Job]) -> None:
         self._backlog.add(jobs)
 
-    def put_back(self, job: Job) -> None:
-        self._backlog.put_back(job)
+    def put_back(self, *jobs: Job) -> None:
+        for job in reversed(jobs):
+            self._backlog.put_back(job)
 
-    def asked(self, worker: int) -> None:
-        self._workers[worker].phase = Phase.ASKING
+    def asked(self, worker: int, *, quick: bool = False) -> None:
+        self._workers[worker].phase, self._workers[worker].quick = Phase.ASKING, quick
+
+    def went_on(self, worker: int, job: Job) -> None:
+        """To one of the `Assign.more`, under the claim that it had."""
+        self._workers[worker].job = job
 
     def finished(self, worker: int, kept: int = 0) -> None:
         self._workers[worker].finish(kept)
@@ -114,7 +121,8 @@ class Scheduler:
         for worker in [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]:
             self._update_waiter()
             decisions += self._feed(worker)
-        while len(self._workers) < self._most_workers and (started := self._start_worker()):
+        room = self._most_workers if self._clock >= self.no_new_worker_before else 1
+        while len(self._workers) < room and (started := self._start_worker()):
             decisions += started
         self._update_waiter()
         for worker in self._surplus():
@@ -171,8 +179,10 @@ class Scheduler:
         elif not (asking and job.group and worker.job and worker.job.group == job.group):
             worker.since = self._tick()
         worker.take(job)
+        hurried = asking and worker.quick and not (job.need.deferred or self._waiter)
+        more = self._backlog.take_quick_after(job) if hurried else ()
         then = self._backlog.next_in(job.batch) if self._isolate else self._backlog.likely_after(job)
-        return Assign(worker.id, job, then, waited)
+        return Assign(worker.id, job, then, waited, more)
 
     def _current_needs(self) -> set[Need]:
         """Tests with a capability come after all others have finished, one capability at a time."""
@@ -232,7 +242,8 @@ class Scheduler:
         free = [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]
         if self._waiter or not (free or len(self._workers) < self._most_workers):
             return
-        if not (job := self._choose({need for need in self._current_needs() if not need.target}, None)):
+        job = self._choose({need for need in self._current_needs() if not need.target}, None)
+        if not job or job.spare:
             return
         if any(job.need in self._servable(worker) and self._admitted(worker.pin, job.need, worker) for worker in free):
             return

@@ -1,10 +1,13 @@
 """The entry of the run's main pytest process, which picks the runner once it has read the suite's own options."""
 
 import faulthandler
+import gc
 import os
 import signal
+import socket
 import sys
 from collections.abc import Generator
+from contextlib import closing
 
 import pytest
 
@@ -12,7 +15,12 @@ from kernlane import _host
 from kernlane._errors import KernlaneError, UsageError
 from kernlane._journal import Journal
 from kernlane._plan import Plan, load_plan
+from kernlane._pool.channel import Channel
 from kernlane._pool.controller import Controller
+from kernlane._pool.forkserver import HeadStart
+from kernlane._pool.joining import join_the_run
+from kernlane._pool.launch import Go, Opening
+from kernlane._pool.preload import before_the_build, modules_to_preload
 from kernlane._pool.progress import Progress
 from kernlane._pool.sizing import default_workers
 from kernlane._pool.unpooled import Unpooled
@@ -31,14 +39,33 @@ _RUN_NO_TEST = (
 )
 
 
-def main(plan_file: str) -> None:
-    plan = load_plan(plan_file)
+def main(descriptor: str) -> None:
+    """`descriptor` leads to the command, which is still selecting and building."""
+    before, head_start = dict(os.environ), None
+    with closing(Channel(socket.socket(fileno=int(descriptor)))) as command:
+        if isinstance(opening := command.receive(), Opening) and opening.request.uses_the_pool:
+            head_start = _head_start(opening)
+        if not isinstance(go := command.receive(), Go):
+            return
+    join_the_run(before, go.env)
+    _run(load_plan(str(go.plan)), head_start)
+    gc.freeze()  # Python would search all the reports for cycles as it exits.
+
+
+def _head_start(opening: Opening) -> HeadStart:
+    """The number of workers is a guess, since the devices and the suite's own options have a say."""
+    cpus, modules = _host.cpu_count(), modules_to_preload(opening.project, opening.request.paths)
+    workers = opening.request.workers or _host.default_workers(cpus, os.environ)
+    return HeadStart(before_the_build(modules), _host.thread_environment(cpus, workers, os.environ))
+
+
+def _run(plan: Plan, head_start: HeadStart | None) -> None:
     journal = Journal(plan.journal)
     for number in (signal.SIGINT, OUT_OF_TIME):
         signal.signal(number, signal.default_int_handler)
     faulthandler.enable(os.dup(2))  # Shows which conftest crashed, before pytest does this itself.
     sys.argv = ["pytest", *plan.pytest_args]
-    chooser = _Chooser(plan, journal)
+    chooser = _Chooser(plan, journal, head_start)
     try:
         code = int(pytest.main(plan.pytest_args, plugins=[chooser]))
     except KernlaneError as error:
@@ -49,8 +76,9 @@ def main(plan_file: str) -> None:
 
 
 class _Chooser:
-    def __init__(self, plan: Plan, journal: Journal) -> None:
+    def __init__(self, plan: Plan, journal: Journal, head_start: HeadStart | None) -> None:
         self._plan = plan
+        self._head_start = head_start
         self._journal = journal
         self.informs_only = False
 
@@ -72,7 +100,9 @@ class _Chooser:
         if workers:  # A thread would be in the way of tests that run in this process.
             config.pluginmanager.register(Progress(self._plan))
         if pooled:
-            return Controller(config, self._plan, workers, threads)
+            return Controller(config, self._plan, workers, threads, self._head_start)
+        if self._head_start:
+            self._head_start.server.close()
         if request.pool_flags:
             raise UsageError(
                 f"{request.pool_flags[0]} needs the pool, and the suite's own -n 0 turns it off. Add --workers N."

@@ -31,6 +31,7 @@ class Slot:
     """``None`` while it has only its resident lease."""
     kept: int = 0
     """The memory that it holds between tests, beyond its context."""
+    quick: bool = False
     since: float = 0.0
     resuming_since: float | None = None
 

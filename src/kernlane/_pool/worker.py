@@ -2,6 +2,8 @@
 
 import atexit
 import faulthandler
+import gc
+import io
 import os
 import signal
 import sys
@@ -34,6 +36,9 @@ from kernlane._pool.timeouts import Timeouts
 from kernlane._processes import leave
 
 __tracebackhide__ = True
+
+_QUICK_SECONDS = 0.01
+_SECONDS_WITHOUT_ASKING = 0.2  # Which is how much longer another run may have to wait for the device.
 
 
 def serve(plan: Plan, brief: messages.Brief, channel: Channel) -> None:
@@ -71,6 +76,11 @@ def keep_pytest_cov_out(config: pytest.Config) -> bool:
     return asked
 
 
+class _Nowhere(io.StringIO):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
 class _Setup:
     """Leaves to the controller what a run does once: the terminal, report files, the cache and ``--maxfail``."""
 
@@ -101,10 +111,11 @@ class _Setup:
     def pytest_configure(self, config: pytest.Config) -> None:
         faulthandler.enable(self._stacks)  # pytest has just pointed it at the terminal.
         if config.pluginmanager.has_plugin("terminalreporter"):
-            config.get_terminal_writer()._file = open(os.devnull, "w", encoding="utf-8")  # noqa: PTH123, SIM115
+            config.get_terminal_writer()._file = _Nowhere()
 
     def pytest_runtest_logstart(self) -> None:
-        self._stacks.truncate(0)  # A fork of an earlier test may have crashed.
+        if os.fstat(self._stacks.fileno()).st_size:  # A fork of an earlier test has crashed.
+            self._stacks.truncate(0)
 
 
 class _Worker:
@@ -113,7 +124,11 @@ class _Worker:
         self._forwarder = forwarder
         self._aftercare = Aftercare(plan, brief.pin, forwarder)
         self._items: dict[str, pytest.Item] = {}
+        self._order = messages.Run("", None)
         self._answer: object = None
+        self._goes_on = False
+        self._ordered_at = 0.0
+        self._ran_since = 0
         self._ahead = plan.ahead
         self._maxfail = 0
         self._one_kernel_at_a_time = threading.Lock()
@@ -139,32 +154,40 @@ class _Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._items = {item.nodeid: item for item in session.items}
-        order = self._channel.receive()
+        order = self._receive()
         while isinstance(order, messages.Run):
             finished = self._run(session, order)
             reason = session.shouldfail or session.shouldstop
-            self._forwarder.send(replace(finished, spent=True) if reason else finished)
+            self._forwarder.send(replace(finished, spent=True, goes_on=False) if reason else finished)
             if reason:
                 self._stop(ExitCode.TESTS_FAILED if session.shouldfail else ExitCode.INTERRUPTED, str(reason))
             if reason or finished.spent:
                 break
-            order = self._answer if isinstance(self._answer, messages.Run) else self._channel.receive()
+            order = self._answer if isinstance(self._answer, messages.Run) else self._receive()
         self.dismissed = True
         return True
 
     def _run(self, session: pytest.Session, order: messages.Run) -> messages.Finished:
-        self._answer = None
+        self._order, self._answer, self._goes_on = order, None, False
+        self._ran_since += 1
         self._forwarder.failure = None
         if (item := self._items.get(order.test)) is None:
             self._forwarder.report_missing(order.test)
             return messages.Finished(spent=not self._ahead)
         self._forwarder.send(messages.Started(item.location))
-        session.config.hook.pytest_runtest_protocol(item=item, nextitem=self._items.get(order.then or ""))
+        following = self._items.get(next(iter(order.more), order.then or ""))
+        session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         if not self._forwarder.in_worker():
             leave(0)  # A fork that the test let run on.
         if self._answer is None:  # A plugin has taken the protocol over.
             session._setupstate.teardown_exact(None)
-        return self._aftercare.inspect(item, declaration_of(item).need, self._forwarder.failure)
+        finished = self._aftercare.inspect(item, declaration_of(item).need, self._forwarder.failure)
+        return replace(finished, goes_on=True) if self._goes_on and not finished.spent else finished
+
+    def _receive(self) -> object:
+        order = self._channel.receive()
+        self._ordered_at, self._ran_since = monotonic(), 0
+        return order
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -190,12 +213,18 @@ class _Worker:
             return messages.Wait()
         if session.shouldfail or session.shouldstop or item.config.stash[in_run.GUARD].sticky_error():
             return messages.Wait()
-        self._forwarder.send(messages.Asking(monotonic()))
-        return self._channel.receive() or messages.Wait()
+        now, order = monotonic(), self._order
+        if order.more and failure is None and now - self._ordered_at < _SECONDS_WITHOUT_ASKING:
+            self._goes_on = True
+            return messages.Run(order.more[0], order.then, order.more[1:])
+        self._forwarder.send(messages.Asking(now, quick=now - self._ordered_at < self._ran_since * _QUICK_SECONDS))
+        return self._receive() or messages.Wait()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None, object, object]:
         outcome = yield
+        gc.collect()
+        gc.freeze()  # pytest would look through all that is left five times more.
         if session.exitstatus not in (exitstatus, ExitCode.OK, ExitCode.NOTHING_RAN):
             self._stop(
                 ExitCode.TESTS_FAILED, f"a pytest_sessionfinish hook set the exit status to {session.exitstatus:d}"

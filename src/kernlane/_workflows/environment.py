@@ -15,7 +15,7 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
     env |= {"KERNLANE_SIZE": plan.size, "KERNLANE_ROOT": str(plan.project.root)}
     env.pop(scope.VARIABLE, None)  # A run that a test starts chooses for itself.
     env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [*_boot.__path__, env.get("PYTHONPATH")]))
+    env["PYTHONPATH"] = _boot.python_path(env)
     if built.stage:
         env["KERNLANE_BUILD_DIR"] = str(built.stage.build_folder)
         if (programs := built.stage.site / "bin").is_dir() and not programs.is_symlink():

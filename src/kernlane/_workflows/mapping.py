@@ -17,9 +17,8 @@ _RAN_TO_THE_END = (Outcome.PASSED, Outcome.COMPILED, Outcome.XFAILED, Outcome.XP
 
 def makes_a_map(request: RunRequest) -> bool:
     """It takes a fresh process for each file, since a cache in memory would hide what the second test needs."""
-    pooled = request.runner == "pool" and request.workers != 0
     narrowed = request.changed or request.rerun_failed or request.tests_of
-    return request.coverage and pooled and request.isolate != "none" and not narrowed
+    return request.coverage and request.uses_the_pool and request.isolate != "none" and not narrowed
 
 
 def save_map(

@@ -2,12 +2,12 @@
 
 import signal
 from collections.abc import Callable, Mapping
-from contextlib import closing
 
 from kernlane import _processes
 from kernlane._errors import Cancelled, ExitCode, TimeLimitReached
 from kernlane._journal import Account, read_journal
 from kernlane._plan import Plan
+from kernlane._pool.launch import Launch
 from kernlane._results import Key, Outcome, Results, Verdict
 from kernlane._selection.listed import Listed
 from kernlane._signals import OUT_OF_TIME, Interruptions
@@ -23,23 +23,24 @@ _PYTESTS_REASONS: dict[int, str] = {
 
 
 def run_tests(
-    plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], None]
+    launch: Launch, plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], None]
 ) -> tuple[Results, Account]:
     """`chore` is called now and then while the tests run."""
     plan.save()
     interruption = None
     oom_kills = _processes.oom_kills()
-    with closing(_processes.start(_processes.python_command("kernlane._pool.session", str(plan.file)), env)) as pytest:
-        try:
-            with interruptions.allowed():
-                while not pytest.wait(_CHORE_SECONDS):
-                    chore()
-        except (Cancelled, TimeLimitReached) as error:
-            interruption = error
-            pytest.signal(OUT_OF_TIME if isinstance(error, TimeLimitReached) else signal.SIGINT)
-            if not pytest.wait(_WIND_DOWN_SECONDS):
-                pytest.signal(signal.SIGKILL)
-        status = pytest.status()
+    launch.go(plan.file, env)
+    pytest = launch.process
+    try:
+        with interruptions.allowed():
+            while not pytest.wait(_CHORE_SECONDS):
+                chore()
+    except (Cancelled, TimeLimitReached) as error:
+        interruption = error
+        pytest.signal(OUT_OF_TIME if isinstance(error, TimeLimitReached) else signal.SIGINT)
+        if not pytest.wait(_WIND_DOWN_SECONDS):
+            pytest.signal(signal.SIGKILL)
+    status = pytest.status()
     death = _processes.describe_exit(status, out_of_memory=_processes.oom_kills() > oom_kills)
     account = read_journal(plan.journal)
     if interruption:

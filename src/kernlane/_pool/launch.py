@@ -1,0 +1,56 @@
+"""Starts a run's main pytest process before there is a plan, so that its imports overlap with the build.
+
+The command imports this first of all, so it must stay light.
+"""
+
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernlane import _boot, _processes
+from kernlane._config import Project
+from kernlane._pool.channel import Channel
+from kernlane._request import RunRequest
+
+# Those of an enclosing run, on which the process would act as it starts.
+_ALWAYS_OURS = ("KERNLANE_IMPORTS", "KERNLANE_STANDIN")
+_OURS_WITH_COVERAGE = ("KERNLANE_COVERAGE", "COVERAGE_PROCESS_START", "COVERAGE_PROCESS_CONFIG")
+
+
+@dataclass(frozen=True)
+class Opening:
+    project: Project
+    request: RunRequest
+
+
+@dataclass(frozen=True)
+class Go:
+    plan: Path
+    env: Mapping[str, str]
+
+
+class Launch:
+    def __init__(self, process: _processes.Kept, channel: Channel) -> None:
+        self.process = process
+        self._channel = channel
+
+    def go(self, plan: Path, env: Mapping[str, str]) -> None:
+        self._channel.send(Go(plan, env))
+
+
+@contextmanager
+def launching(project: Project, request: RunRequest) -> Iterator[Launch]:
+    """Until it is told to go, the process runs none of the project's code."""
+    withheld = (*_ALWAYS_OURS, *(_OURS_WITH_COVERAGE if request.coverage else ()))
+    env = {name: value for name, value in os.environ.items() if name not in withheld}
+    env["PYTHONPATH"] = _boot.python_path(env)
+    ours, theirs = socket.socketpair()
+    with theirs:
+        theirs.set_inheritable(True)
+        process = _processes.start(_processes.python_command("kernlane._pool.session", str(theirs.fileno())), env)
+    with closing(process), closing(Channel(ours)) as channel:
+        channel.send(Opening(project, request))
+        yield Launch(process, channel)
