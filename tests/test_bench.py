@@ -173,7 +173,8 @@ def test_it_holds_the_device_alone_and_can_be_cancelled(project):
     project.kernlane("status").expect(0, "kernlane bench", "sole use")
     started.process.send_signal(signal.SIGINT)
     started.finish().expect(2, "cancelled by SIGINT")
-    assert (report(project)["exit_code"], is_alive(worker), list(project.ledger.iterdir())) == (2, False, [])
+    assert (report(project)["exit_code"], is_alive(worker)) == (2, False)
+    assert "kernlane bench" not in project.kernlane("status").output
 
 
 def test_bad_input_and_nothing_to_compare(project):

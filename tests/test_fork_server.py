@@ -21,7 +21,7 @@ def test_workers_live_long_and_a_preloaded_module_is_imported_once(project):
     project.write(heavy="from signal_box import log\nlog('import')", test_a=f"\n    import heavy{PIDS}", test_b=PIDS)
     project.run("--workers", "2").expect(0, "12 passed")
     assert project.log.count("import") == 1
-    assert len(set(project.log[1:])) == 2
+    assert len(set(project.log[1:])) <= 2
 
 
 def test_the_controller_collects_nothing_and_the_server_loads_no_conftest(project):

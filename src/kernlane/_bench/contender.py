@@ -1,5 +1,6 @@
 """One revision's side of a comparison: a fork server, and a worker that times what it is told to."""
 
+import itertools
 import select
 import signal
 import time
@@ -44,6 +45,8 @@ class Contender:
         self._limits = Limits.of(plan.request)
         self._fatal_imports: dict[str, str] = {}
         self._worker: Handle | None = None
+        self._leaving: list[Handle] = []
+        self._started = itertools.count()
         self._seat: tuple[Lease, Pin]
         plan.save()
         modules = modules_to_preload(plan.project, plan.paths)
@@ -139,21 +142,27 @@ class Contender:
             select.select([worker.process.fileno(), *talking], [], [], POLL_SECONDS)
 
     def dismiss(self) -> None:
+        """The next worker may start while this one leaves."""
         if self._worker:
             self._worker.channel.send(messages.Quit())
+            self._leaving.append(self._worker)
+            self._worker = None
+
+    def await_exits(self, *, patiently: bool = True) -> None:
+        while self._leaving:
+            worker = self._leaving[-1]
+            worker.process.wait(self._limits.exit if patiently else 0)
+            worker.process.signal(signal.SIGKILL)
+            worker.process.status()
+            self._leaving.pop().close()
 
     def stop(self) -> None:
         self.dismiss()
-        if self._worker:
-            self._worker.process.wait(self._limits.exit)
-        self.kill()
+        self.await_exits()
 
     def kill(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            worker.process.signal(signal.SIGKILL)
-            worker.process.status()
-            worker.close()
+        self.dismiss()
+        self.await_exits(patiently=False)
 
     def close(self) -> None:
         self.kill()
@@ -167,7 +176,7 @@ class Contender:
             identity={"workerid": "gw0", "workercount": 1, "testrunuid": self.plan.scratch.name},
             pin=pin,
             plan=self.plan.file,
-            basetemp=self.plan.scratch / "tmp",
+            basetemp=self.plan.scratch / f"tmp-{next(self._started)}",
             stacks=self.plan.scratch / "stacks",
             lists_tests=True,
             fatal_imports=dict(self._fatal_imports),

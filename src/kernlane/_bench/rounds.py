@@ -35,11 +35,15 @@ class Rounds:
                 self._collect()
             self._round(self._contenders[:: 1 if number % 2 else -1], tests)
             tests = self._scores.unsettled()
+        for contender in self._contenders:
+            contender.stop()
 
     def _collect(self) -> list[Sequence[str]]:
         """Nothing is timed until both have finished."""
         for contender in () if self._alone else self._contenders:
             contender.start()
+        for contender in self._contenders:
+            contender.await_exits()
         return [self._give_the_turn(contender).collect() for contender in self._contenders]
 
     def _round(self, order: Sequence[Contender], tests: Sequence[str]) -> None:
@@ -47,9 +51,8 @@ class Rounds:
         for contender, test in sorted(turns, key=lambda turn: order.index(turn[0])) if self._alone else turns:
             if contender.card.runs(test):
                 self._give_the_turn(contender).time(test)
-        for step in (Contender.dismiss, Contender.stop):
-            for contender in order:
-                step(contender)
+        for contender in order:
+            (contender.stop if self._alone else contender.dismiss)()
 
     def _give_the_turn(self, contender: Contender) -> Contender:
         for other in self._contenders:

@@ -54,6 +54,7 @@ class Backlog:
         self._by_batch: dict[str, OrderedDict[Key, Job]] = defaultdict(OrderedDict)
         self._needs: Counter[Need] = Counter()
         self._seconds = 0.0
+        self._fresh = 0
 
     def __len__(self) -> int:
         return len(self._by_priority)
@@ -61,6 +62,14 @@ class Backlog:
     @property
     def jobs(self) -> list[Job]:
         return list(self._by_priority.values())
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds
+
+    @property
+    def has_fresh(self) -> bool:
+        return bool(self._fresh)
 
     @property
     def needs(self) -> set[Need]:
@@ -86,6 +95,7 @@ class Backlog:
     def take(self, job: Job) -> None:
         del self._by_priority[job.key], self._by_batch[job.batch][job.key]
         self._seconds -= job.seconds
+        self._fresh -= job.fresh
         self._needs[job.need] -= 1
         if not self._needs[job.need]:
             del self._needs[job.need]
@@ -139,3 +149,4 @@ class Backlog:
         self._by_priority[job.key] = self._by_batch[job.batch][job.key] = job
         self._needs[job.need] += 1
         self._seconds += job.seconds
+        self._fresh += job.fresh

@@ -176,6 +176,8 @@ class Finished:
     broken_device: tuple[Device, str] | None = None
     goes_on: bool = False
     """Whether it has taken the next of its `Run.more`."""
+    seconds: float | None = None
+    """``None`` for a worker's first test."""
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,11 @@ from kernlane._pool.forkserver import ForkServer
 from kernlane._pool.handle import Handle, Remains, Running
 from kernlane._pool.jobs import jobs_for, listing_jobs, uncompiled_requirements
 from kernlane._pool.limits import Limits
+from kernlane._pool.pacing import Pacing
 from kernlane._pool.replay import Replay
 from kernlane._pool.rulings import Rulings
 from kernlane._pool.scheduler import Scheduler
-from kernlane._pool.spares import are_soon_done, spare_jobs
+from kernlane._pool.spares import spare_jobs
 from kernlane._signals import CANCEL, OUT_OF_TIME, handling
 from kernlane._targets import Target
 from kernlane._text import printable
@@ -183,13 +184,14 @@ class Pool:
             self._journal.note(note)
         self._scheduler.expects_more = False
         self._scheduler.drop_backlog()  # Spares that found no room.
-        if are_soon_done(jobs, self._plan, len(self._crew.handles) * start_up):
-            self._scheduler.no_new_worker_before = time.time() + 2 * start_up
+        self._scheduler.pacing = Pacing(start_up, any(device.kind == "cuda" for device in self._plan.devices))
         (self._ahead or self._scheduler).add(jobs)
 
     def _on_finished(self, handle: Handle, finished: messages.Finished) -> None:
         running, handle.running = handle.running, None
         assert running
+        if pacing := self._scheduler.pacing:
+            pacing.finished(running.job, finished.seconds, time.time())
         if finished.goes_on:
             handle.assigned.append(Assign(handle.id, running.more[0], None, 0.0, running.more[1:]))
             self._scheduler.went_on(handle.id, running.more[0])

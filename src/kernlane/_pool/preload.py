@@ -1,23 +1,31 @@
 """Which modules the fork server imports for its workers, and whether it can still be forked afterwards."""
 
 import ctypes
+import functools
 import importlib
 import importlib.util
 import itertools
 import os
 import re
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from kernlane._config import Project
 from kernlane._devices.driver import Driver
 
-HEAVY = ("numpy", "torch")
+HEAVY = ("numpy", "torch", "triton")
+"""Importing these asks nothing about the GPU."""
+_IMPORT = re.compile(rf"^[ \t]*(?:import|from)[ \t]+(?:[\w. ]+, *)*({'|'.join(HEAVY)})\b".encode(), re.MULTILINE)
+_TRITONS_VARIABLES = "TRITON_"
 # Libraries read these as they are imported. They look their folders up later.
 _READ_AT_IMPORT = re.compile(r"(OMP|MKL|OPENBLAS|KMP|NPY|(PY)?TORCH|TRITON|TILELANG|TVM).*(?<!_DIR)")
 _MOST_FILES_SEARCHED = 2000
 _OMP_PAUSE_HARD = 2
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 def modules_to_preload(project: Project, paths: Iterable[object]) -> Sequence[str]:
@@ -29,7 +37,7 @@ def modules_to_preload(project: Project, paths: Iterable[object]) -> Sequence[st
 
 def before_the_build(modules: Sequence[str]) -> list[str]:
     """The first of `modules`, for as long as they are known libraries."""
-    return list(itertools.takewhile(lambda name: name.partition(".")[0] in (*HEAVY, "triton"), modules))
+    return list(itertools.takewhile(lambda name: name.partition(".")[0] in HEAVY, modules))
 
 
 def settings_read_at_import(before: Mapping[str, str], now: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -38,15 +46,23 @@ def settings_read_at_import(before: Mapping[str, str], now: Mapping[str, str] = 
 
 
 def _default_preload(roots: Iterable[Path]) -> list[str]:
-    """The heavy modules that are installed and that the Python files under `roots` import."""
-    wanted = [name for name in HEAVY if importlib.util.find_spec(name)]
-    pattern = re.compile(rf"^[ \t]*(?:import|from)[ \t]+(?:[\w. ]+, *)*({'|'.join(wanted)})\b".encode(), re.MULTILINE)
-    found: set[str] = set()
-    for file in itertools.islice(python_files(roots), _MOST_FILES_SEARCHED if wanted else 0):
-        found.update(name.decode() for name in pattern.findall(file.read_bytes()))
-        if wanted[-1] in found:
-            break
-    return [name for name in wanted if name in found]
+    """The heavy modules that are installed and that the Python files under `roots` import.
+
+    Triton is left out if the files may set one of its variables, which a test module can do before importing it.
+    """
+    installed = [name for name in HEAVY if importlib.util.find_spec(name)]
+    files = list(itertools.islice(python_files(roots), _MOST_FILES_SEARCHED if installed else 0))
+    found = set[str]().union(*map(_heavy_names_in, files))
+    if _TRITONS_VARIABLES in found or len(files) == _MOST_FILES_SEARCHED:
+        found.discard("triton")
+    return [name for name in installed if name in found]
+
+
+@functools.cache
+def _heavy_names_in(file: Path) -> set[str]:
+    source = file.read_bytes()
+    names = {name.decode() for name in _IMPORT.findall(source)}
+    return names | {_TRITONS_VARIABLES} if _TRITONS_VARIABLES.encode() in source else names
 
 
 def python_files(roots: Iterable[Path]) -> Iterator[Path]:
@@ -61,13 +77,27 @@ def _walk(root: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in names)
 
 
+def import_early(modules: Sequence[str]) -> None:
+    """Triton hashes its own files for half a second at a process's first launch. That is done meanwhile, for all."""
+    if "triton" in modules:
+        importlib.import_module("triton")
+    homes = (sys.modules.get(f"triton.{name}") for name in ("runtime.cache", "compiler.compiler"))
+    with ThreadPoolExecutor(1) as thread:
+        hashing = [thread.submit(key) for home in homes if (key := getattr(home, "triton_key", None))]
+        for name in modules:
+            importlib.import_module(name)
+    for future in hashing:
+        future.result()
+
+
 def preload(name: str) -> str | None:
     """Import a module, and say why this process must not be forked now, if it must not.
 
     Raises LookupError if there is no such module.
     """
     try:
-        importlib.import_module(name)
+        with _asking_nvml():
+            importlib.import_module(name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise LookupError(name) from error
@@ -79,6 +109,18 @@ def preload(name: str) -> str | None:
     if not _release_openmp():
         return "importing it leaves OpenMP threads, on which a fork would hang"
     return None
+
+
+@contextmanager
+def _asking_nvml() -> Iterator[None]:
+    """With this variable ``torch.cuda.is_available`` does not start CUDA, so its callers can be preloaded."""
+    added = _NVML_CHECK not in os.environ
+    os.environ.setdefault(_NVML_CHECK, "1")
+    try:
+        yield
+    finally:
+        if added:
+            del os.environ[_NVML_CHECK]
 
 
 def _release_openmp() -> bool:

@@ -9,6 +9,7 @@ from kernlane._devices.claims import Claim, State, admits, claim_for, in_the_way
 from kernlane._devices.device import Device, Need, Pin, why_never
 from kernlane._pool.backlog import Backlog, Job
 from kernlane._pool.decisions import Assign, Decision, Grant, Rest, Retire, Start
+from kernlane._pool.pacing import Pacing
 from kernlane._pool.slot import Phase, Slot
 
 
@@ -35,8 +36,8 @@ class Scheduler:
         """Schedulers that share `numbers` give their workers different ones."""
         self.expects_more = False
         """While set, a worker with nothing to do stays, unless it is in the way."""
-        self.no_new_worker_before = 0.0
-        """Unless none is left."""
+        self.pacing: Pacing | None = None
+        """Without it, every worker that may start does."""
         self._devices = list(devices)
         self._most_workers = workers
         self._isolate = isolate
@@ -121,8 +122,7 @@ class Scheduler:
         for worker in [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]:
             self._update_waiter()
             decisions += self._feed(worker)
-        room = self._most_workers if self._clock >= self.no_new_worker_before else 1
-        while len(self._workers) < room and (started := self._start_worker()):
+        while len(self._workers) < self._most_workers and (started := self._start_worker()):
             decisions += started
         self._update_waiter()
         for worker in self._surplus():
@@ -144,10 +144,9 @@ class Scheduler:
         if job := self._rest_of_group(worker):
             # A group keeps its lease from test to test.
             job = job if asking or self._admitted(worker.pin, job.need, worker) else None
-        else:
-            job = self._choose(
-                {need for need in self._servable(worker) if self._admitted(worker.pin, need, worker)}, worker
-            )
+        elif not self._can_spare(worker):
+            needs = self._worth_a_worker(self._servable(worker), worker)
+            job = self._choose({need for need in needs if self._admitted(worker.pin, need, worker)}, worker)
         if job:
             return [self._assign(worker, job)]
         if asking:
@@ -165,7 +164,11 @@ class Scheduler:
         return [Start(worker.id, pin, self._assign(worker, job))]
 
     def _job_for_new_worker(self) -> tuple[Job, Pin] | None:
-        pins = {need: pin for need in self._current_needs() if (pin := self._free_pin(need)) is not None}
+        pins = {
+            need: pin
+            for need in self._worth_a_worker(self._current_needs(), None)
+            if (pin := self._free_pin(need)) is not None
+        }
         job = self._choose(set(pins), None)
         return (job, pins[job.need]) if job else None
 
@@ -178,11 +181,31 @@ class Scheduler:
             waited = self._clock - worker.since
         elif not (asking and job.group and worker.job and worker.job.group == job.group):
             worker.since = self._tick()
+        if self.pacing and not worker.tests:
+            self.pacing.woke(self._clock)
         worker.take(job)
         hurried = asking and worker.quick and not (job.need.deferred or self._waiter)
         more = self._backlog.take_quick_after(job) if hurried else ()
         then = self._backlog.next_in(job.batch) if self._isolate else self._backlog.likely_after(job)
         return Assign(worker.id, job, then, waited, more)
+
+    def _awake(self) -> list[Slot]:
+        staying = (worker for worker in self._workers.values() if worker.phase is not Phase.LEAVING)
+        return [worker for worker in staying if worker.tests and not worker.unwanted]
+
+    def _worth_a_worker(self, needs: set[Need], worker: Slot | None) -> set[Need]:
+        """Of `needs`, those for which a new worker, or one that has run no test, should be put to work."""
+        if not self.pacing or (worker and worker.tests) or self._backlog.has_fresh or not (awake := self._awake()):
+            return needs
+        if self.pacing.wants_another(len(awake), self._backlog, self._clock, collected=bool(worker)):
+            return needs
+        return needs.difference(*map(self._servable, awake))
+
+    def _can_spare(self, worker: Slot) -> bool:
+        if self.pacing and not self.expects_more and worker in (awake := self._awake()):
+            others = (self._servable(other) for other in awake if other is not worker)
+            worker.unwanted = self.pacing.can_spare_one(len(awake), self._backlog) and self._backlog.needs in others
+        return worker.unwanted
 
     def _current_needs(self) -> set[Need]:
         """Tests with a capability come after all others have finished, one capability at a time."""
@@ -205,7 +228,7 @@ class Scheduler:
 
     def _servable(self, worker: Slot) -> set[Need]:
         """The needs that `worker` could meet if its devices were free."""
-        if self._isolate or not self._is_in_service(worker):
+        if self._isolate or worker.unwanted or not self._is_in_service(worker):
             return set()
         kind = (worker.capability, worker.target)
         needs = (need for need in self._current_needs() if (need.capability, need.target) == kind)

@@ -16,7 +16,7 @@ from kernlane._plan import Plan, load_plan
 from kernlane._pool import messages, worker
 from kernlane._pool.channel import Channel
 from kernlane._pool.joining import has_imported_too_soon, join_the_run
-from kernlane._pool.preload import preload
+from kernlane._pool.preload import import_early, preload
 from kernlane._processes import fork, keep, leave
 
 
@@ -50,10 +50,10 @@ def serve_early(link: socket.socket, modules: Sequence[str], threads: Mapping[st
     os.environ.update(threads)
     before, channel = dict(os.environ), Channel(link)
     try:
-        spoilt = any(map(preload, modules))
-    except LookupError:
+        import_early(modules)
+    except Exception:
         return
-    if not spoilt and isinstance(order := channel.receive(), Preload):
+    if isinstance(order := channel.receive(), Preload):
         join_the_run(before, order.env)
         sys.path[:] = order.path
         if not has_imported_too_soon(Path(order.env["KERNLANE_ROOT"])):

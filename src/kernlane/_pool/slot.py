@@ -32,6 +32,9 @@ class Slot:
     kept: int = 0
     """The memory that it holds between tests, beyond its context."""
     quick: bool = False
+    tests: int = 0
+    """How many it has been given."""
+    unwanted: bool = False
     since: float = 0.0
     resuming_since: float | None = None
 
@@ -39,6 +42,7 @@ class Slot:
         before = self.holding if self.phase is Phase.ASKING else None
         self.phase = Phase.HANDING_OVER if self.phase is Phase.ASKING else Phase.BUSY
         self.job = job
+        self.tests += job.is_a_test
         self.holding = before if job.need.deferred else (before or job.need) | job.need
 
     def finish(self, kept: int) -> None:

@@ -127,6 +127,7 @@ class _Worker:
         self._order = messages.Run("", None)
         self._answer: object = None
         self._goes_on = False
+        self._warm = False
         self._ordered_at = 0.0
         self._ran_since = 0
         self._ahead = plan.ahead
@@ -175,14 +176,15 @@ class _Worker:
             self._forwarder.report_missing(order.test)
             return messages.Finished(spent=not self._ahead)
         self._forwarder.send(messages.Started(item.location))
-        following = self._items.get(next(iter(order.more), order.then or ""))
+        began, following = monotonic(), self._items.get(next(iter(order.more), order.then or ""))
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         if not self._forwarder.in_worker():
             leave(0)  # A fork that the test let run on.
         if self._answer is None:  # A plugin has taken the protocol over.
             session._setupstate.teardown_exact(None)
         finished = self._aftercare.inspect(item, declaration_of(item).need, self._forwarder.failure)
-        return replace(finished, goes_on=True) if self._goes_on and not finished.spent else finished
+        seconds, self._warm = monotonic() - began if self._warm else None, True
+        return replace(finished, goes_on=self._goes_on and not finished.spent, seconds=seconds)
 
     def _receive(self) -> object:
         order = self._channel.receive()

@@ -1,0 +1,62 @@
+"""How many workers the work that is left can feed. Pure, like the scheduler that asks.
+
+A driver creates and destroys contexts one at a time, so each worker on a GPU costs the whole run that time.
+"""
+
+import math
+from dataclasses import dataclass
+
+from kernlane._pool.backlog import Backlog, Job
+
+SECONDS_AROUND_A_TEST = 0.002
+
+# Measured on an H200, with 6 to 16 processes.
+_CONTEXT_SECONDS = 0.19
+_EXIT_SECONDS = 0.09
+_FEWEST_SAMPLES = 3
+
+
+@dataclass
+class Pacing:
+    start_up: float
+    """How long a worker takes to collect."""
+    has_contexts: bool
+    _expected: float = 0.0
+    _taken: float = 0.0
+    _samples: int = 0
+    _progress_at: float = -math.inf
+    _woke_at: float = -math.inf
+
+    def woke(self, now: float) -> None:
+        """A worker was given its first test."""
+        self._woke_at = now
+        self._progress_at = self._progress_at if self._progress_at > -math.inf else now
+
+    def finished(self, job: Job, seconds: float | None, now: float) -> None:
+        """`seconds` is ``None`` for a worker's first test, which paid for much else."""
+        self._progress_at = now
+        if seconds is not None:
+            self._expected += job.seconds + SECONDS_AROUND_A_TEST
+            self._taken += seconds
+            self._samples += 1
+
+    def wants_another(self, awake: int, backlog: Backlog, now: float, *, collected: bool) -> bool:
+        """Whether one more worker would save more than it costs. Each waits for the last one's context."""
+        if self.has_contexts and now - self._woke_at < _CONTEXT_SECONDS:
+            return False
+        shared = (_CONTEXT_SECONDS + _EXIT_SECONDS) * awake * (awake + 1) if self.has_contexts else 0.0
+        own = 0.0 if collected else self.start_up * awake
+        patience = 2 * self.start_up + (1 + _CONTEXT_SECONDS * awake if self.has_contexts else 0.0)
+        return self._left(backlog) >= max(shared, own) or now - self._progress_at > patience
+
+    def can_spare_one(self, awake: int, backlog: Backlog) -> bool:
+        """Whether one should leave now, so that its context is gone by the time that the others finish."""
+        known = self.has_contexts and self._samples >= _FEWEST_SAMPLES
+        return known and self._left(backlog) < _EXIT_SECONDS * awake * (awake - 1) / 2
+
+    def _left(self, backlog: Backlog) -> float:
+        """The history's figure, corrected by how this run has gone: its caches may be warmer, or colder."""
+        expected = backlog.seconds + len(backlog) * SECONDS_AROUND_A_TEST
+        if self._samples >= _FEWEST_SAMPLES:
+            return expected * self._taken / self._expected
+        return expected if backlog.seconds > SECONDS_AROUND_A_TEST / 100 else math.inf
