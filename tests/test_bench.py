@@ -189,3 +189,28 @@ def test_bad_input_and_nothing_to_compare(project):
     project.write({**TIMED, "test_plain.py": "def test_a(): pass"})
     bench(project, "test_plain.py").expect(5, "no benchmark was found")
     bench(project).expect(5, "none could be compared")
+
+
+TUNED = """
+    import os, clock, lib
+    from pathlib import Path
+
+    def test_tuned(time_kernel):
+        choice, tunings = Path(os.environ["TRITON_CACHE_DIR"], "choice"), Path(os.environ["TUNINGS"])
+        if not choice.exists():
+            choice.parent.mkdir(parents=True)
+            choice.write_text("2" if tunings.read_text() == "." else "1")  # The second tuning alone is unlucky.
+            tunings.write_text(tunings.read_text() + ".")
+        time_kernel(clock.spend, lib.COST * int(choice.read_text()))
+"""
+
+
+@pytest.mark.parametrize(("cost", "finding", "tunings"), [(0.001, "too noisy", 4), (0.0015, "slower", 6)])
+def test_a_difference_must_survive_tuning_afresh(project, cost, finding, tunings):
+    project.write(test_speed=TUNED)
+    project.commit()
+    project.write({"src/lib/__init__.py": f"COST = {cost}", "signals/tunings": ""})
+    project.env["TUNINGS"] = str(project.root / "signals" / "tunings")
+    run = bench(project).expect(12 if finding == "slower" else 0)
+    assert (findings(project), len(project.told("tunings"))) == ({"test_tuned": finding}, tunings)
+    assert ("went away" in run.output) == (finding == "too noisy")

@@ -62,7 +62,7 @@ def test_out_of_memory_when_alone_is_a_failure(project):
     assert project.run("--workers", "1").expect(1).outcomes == {"test_it": "failed"}
     assert len(project.log) == 1
     project.write(
-        test_a="from signal_box import *\ndef test_it(): wait_for('b'); raise RuntimeError('CUDA error: out of memory')",
+        test_a="from signal_box import *\ndef test_it(): log(1); wait_for('b'); raise MemoryError",
         test_b="from signal_box import *\ndef test_other(): tell('b'); assert 'memory' == 'fine'",
     )
     run = project.run("--workers", "2").expect(1)

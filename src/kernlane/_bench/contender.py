@@ -13,6 +13,7 @@ from kernlane._devices.device import Pin
 from kernlane._devices.leasing import leased_environment
 from kernlane._devices.ledger import POLL_SECONDS, Lease
 from kernlane._errors import ExitCode, KernlaneError
+from kernlane._files import remove
 from kernlane._journal import Journal
 from kernlane._plan import Plan
 from kernlane._plugin.timing import times_in
@@ -35,13 +36,14 @@ class Stopped(KernlaneError):
 class Contender:
     """It starts importing at once, and needs the lease only from `seat` on."""
 
-    def __init__(self, plan: Plan, env: Mapping[str, str], folder: Path, card: Card) -> None:
-        """`folder` is its working directory."""
+    def __init__(self, plan: Plan, env: Mapping[str, str], folder: Path, caches: Path, card: Card) -> None:
+        """`folder` is its working directory, and `caches` holds those of its JITs."""
         self.plan = plan
         self.card = card
         self.verdicts: list[Verdict] = []
         """Of the files that gave no test, in the last worker's collection."""
         self.loaded: set[str] = set()
+        self._caches = caches
         self._limits = Limits.of(plan.request)
         self._fatal_imports: dict[str, str] = {}
         self._worker: Handle | None = None
@@ -124,6 +126,15 @@ class Contender:
                 case _:
                     _answer(worker, message)
         self.card.add(verdict, times_in(test, verdict.properties))
+
+    def has_kernels(self) -> bool:
+        return any(path.is_file() for path in self._caches.rglob("*"))
+
+    def forget_kernels(self) -> None:
+        """The server starts again, since a preloaded module may have put something in the caches."""
+        self.stop()
+        remove(self._caches)
+        self._server.restart_with({})
 
     def _hear(self, worker: Handle) -> Iterator[object]:
         """Its messages, and last its exit status."""

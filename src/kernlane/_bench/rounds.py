@@ -35,8 +35,24 @@ class Rounds:
                 self._collect()
             self._round(self._contenders[:: 1 if number % 2 else -1], tests)
             tests = self._scores.unsettled()
+        for order in (self._contenders[::-1], self._contenders):
+            self._check_afresh(order)
         for contender in self._contenders:
             contender.stop()
+
+    def _check_afresh(self, order: Sequence[Contender]) -> None:
+        """An autotuner may have stored another choice for each side, which no number of rounds evens out."""
+        if not (differing := self._scores.differing()) or not any(contender.has_kernels() for contender in order):
+            return
+        tests = list(dict.fromkeys(differing.values()))
+        say(f"with empty JIT caches: {plural(len(tests), 'benchmark')}")
+        for contender in order:
+            contender.forget_kernels()
+        if not self._alone:
+            self._collect()
+        self._round(order, tests)
+        for name in self._scores.refute(differing):
+            self.notes.append(f"the difference in {name} went away once its kernels were compiled and tuned afresh")
 
     def _collect(self) -> list[Sequence[str]]:
         """Nothing is timed until both have finished."""

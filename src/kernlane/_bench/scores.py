@@ -1,5 +1,7 @@
 """Adds the rounds up to a finding for each benchmark. Pure: verdicts come in, and findings go out."""
 
+import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -46,6 +48,7 @@ class Scores:
     def __init__(self, threshold: float) -> None:
         self.base, self.current = Card(), Card()
         self._slower = 1 / (1 + threshold / 100)
+        self._refuted: set[str] = set()
 
     @property
     def tests(self) -> list[str]:
@@ -61,6 +64,24 @@ class Scores:
             return not found or found.low <= self._slower <= found.high
 
         return [test for test in comparable if any(is_open(test, name) for name in self._shared(test))]
+
+    def differing(self) -> dict[str, str]:
+        """The test of each benchmark that is slower or faster so far."""
+        risk, different = self._risk(), (Finding.SLOWER, Finding.FASTER)
+        return {each.id: test for test in self.tests for each in self._judge(test, risk) if each.finding in different}
+
+    def refute(self, differing: Mapping[str, str]) -> list[str]:
+        """Those whose last round was within the threshold, under half the usual difference, and below every other."""
+        refuted = []
+        for name, test in differing.items():
+            pairs = zip(self.base.times[test][name], self.current.times[test][name], strict=False)
+            *earlier, last = (math.log(base / current) for base, current in pairs)
+            sign = math.copysign(1, usual := statistics.median(earlier))
+            bounds = (-math.log(self._slower), abs(usual) / 2, *(sign * ratio for ratio in earlier))
+            if self.base.runs(test) and self.current.runs(test) and sign * last < min(bounds):
+                refuted.append(name)
+        self._refuted.update(refuted)
+        return refuted
 
     def findings(self) -> tuple[Benchmark, ...]:
         tests, risk = self.tests, self._risk()
@@ -82,6 +103,8 @@ class Scores:
                 message = now.message if now else "only the base has it"
             elif before:
                 finding, message = Finding.NO_BASE if before.outcome.is_failure else Finding.NEW, before.message
+            elif name in self._refuted:
+                finding, message = Finding.TOO_NOISY, ""
             else:
                 finding, message = self._weigh(found) if name in base else Finding.NEW, ""
             yield Benchmark(name, finding, *times, found, message)

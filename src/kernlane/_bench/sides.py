@@ -37,13 +37,16 @@ class Side:
     def folder(self) -> Path:
         return folder if (folder := self.own(Path.cwd())).is_dir() else self.project.root
 
-    def environment(self, inherited: Mapping[str, str], caches: Path) -> dict[str, str]:
+    def claim_caches(self, home: Path) -> Path:
         """A JIT's cache is keyed by the kernel, and would hide a change to the JIT. So each content has its own."""
-        home = caches / self.name / hashlib.sha256(self.content.encode()).hexdigest()[:12]
-        for stale in set(home.parent.glob("*")) - {home}:
+        caches = home / self.name / hashlib.sha256(self.content.encode()).hexdigest()[:12]
+        for stale in set(caches.parent.glob("*")) - {caches}:
             remove(stale)
+        return caches
+
+    def environment(self, inherited: Mapping[str, str], caches: Path) -> dict[str, str]:
         env = {name: value for name, value in inherited.items() if not name.startswith("PYTEST_XDIST_")}
-        env |= {name: str(home / name) for name in (*JIT_CACHES, *self.project.settings.coverage.jit_caches)}
+        env |= {name: str(caches / name) for name in (*JIT_CACHES, *self.project.settings.coverage.jit_caches)}
         ours, *others = env["PYTHONPATH"].split(os.pathsep)
         return {**env, "PYTHONPATH": os.pathsep.join([ours, *(str(self.own(entry)) for entry in others)])}
 

@@ -4,7 +4,9 @@ A driver creates and destroys contexts one at a time, so each worker on a GPU co
 """
 
 import math
-from dataclasses import dataclass
+import statistics
+from collections import deque
+from dataclasses import dataclass, field
 
 from kernlane._pool.backlog import Backlog, Job
 
@@ -14,6 +16,7 @@ SECONDS_AROUND_A_TEST = 0.002
 _CONTEXT_SECONDS = 0.19
 _EXIT_SECONDS = 0.09
 _FEWEST_SAMPLES = 3
+_RECENT_SAMPLES = 8
 
 
 @dataclass
@@ -23,7 +26,7 @@ class Pacing:
     has_contexts: bool
     _expected: float = 0.0
     _taken: float = 0.0
-    _samples: int = 0
+    _recent: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_RECENT_SAMPLES))
     _progress_at: float = -math.inf
     _woke_at: float = -math.inf
 
@@ -36,9 +39,9 @@ class Pacing:
         """`seconds` is ``None`` for a worker's first test, which paid for much else."""
         self._progress_at = now
         if seconds is not None:
-            self._expected += job.seconds + SECONDS_AROUND_A_TEST
+            self._expected += (expected := job.seconds + SECONDS_AROUND_A_TEST)
             self._taken += seconds
-            self._samples += 1
+            self._recent.append((expected, seconds))
 
     def wants_another(self, awake: int, backlog: Backlog, now: float, *, collected: bool) -> bool:
         """Whether one more worker would save more than it costs. Each waits for the last one's context."""
@@ -51,12 +54,17 @@ class Pacing:
 
     def can_spare_one(self, awake: int, backlog: Backlog) -> bool:
         """Whether one should leave now, so that its context is gone by the time that the others finish."""
-        known = self.has_contexts and self._samples >= _FEWEST_SAMPLES
+        known = self.has_contexts and len(self._recent) >= _FEWEST_SAMPLES
         return known and self._left(backlog) < _EXIT_SECONDS * awake * (awake - 1) / 2
 
     def _left(self, backlog: Backlog) -> float:
-        """The history's figure, corrected by how this run has gone: its caches may be warmer, or colder."""
+        """The history's figure, corrected by how this run has gone: its caches may be warmer, or colder.
+
+        Too few workers cost far more than too many, so the gloomiest correction wins.
+        """
         expected = backlog.seconds + len(backlog) * SECONDS_AROUND_A_TEST
-        if self._samples >= _FEWEST_SAMPLES:
-            return expected * self._taken / self._expected
-        return expected if backlog.seconds > SECONDS_AROUND_A_TEST / 100 else math.inf
+        if len(self._recent) < _FEWEST_SAMPLES:
+            return expected if backlog.seconds > SECONDS_AROUND_A_TEST / 100 else math.inf
+        foreseen, taken = map(statistics.fmean, zip(*self._recent, strict=True))
+        slowness = max(self._taken / self._expected, taken / foreseen)
+        return max(expected * slowness, expected + len(backlog) * (taken - foreseen))

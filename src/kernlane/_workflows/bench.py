@@ -118,9 +118,11 @@ class _Bench:
             size=asked.size,
             side=side.name,
         )
-        env = side.environment(environment_for(plan, built), self._home / "caches")
+        caches = side.claim_caches(self._home / "caches")
+        env = side.environment(environment_for(plan, built), caches)
         env |= _host.thread_environment(_host.cpu_count(), 1, env)
-        self._entered.append((side, built, held.enter_context(closing(Contender(plan, env, side.folder, card)))))
+        contender = held.enter_context(closing(Contender(plan, env, side.folder, caches, card)))
+        self._entered.append((side, built, contender))
 
     def _time(self, devices: Pin, paths: Sequence[str], held: ExitStack) -> None:
         contenders = [contender for _, _, contender in self._entered]
