@@ -4,8 +4,8 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from kernlane._errors import UsageError
 from kernlane._files import locked, write_atomically
@@ -18,8 +18,7 @@ _Tests = dict[str, dict[str, float]]
 _Models = dict[str, dict[str, _Tests]]
 
 
-@dataclass(frozen=True)
-class Past:
+class Past(NamedTuple):
     seconds: float
     memory: int
     failed: bool = False

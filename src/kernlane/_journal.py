@@ -81,38 +81,39 @@ class Journal:
         os.write(self._descriptor, b"\n" + json.dumps([kind, payload]).encode())
 
 
-def read_journal(path: Path) -> Account:
-    account = Account()
-    for line in path.read_bytes().split(b"\n")[1:] if path.exists() else ():
-        try:
-            event = json.loads(line)
-        except ValueError:
-            event = ["note", "a process was killed while it recorded an event, which is lost"]
-        _apply(account, event)
-    account.notes = list(dict.fromkeys(account.notes))
-    return account
-
-
 class JournalReader:
-    """Follows a journal that is still being written."""
+    """Follows a journal that is still being written. An interruption may repeat an event, which changes nothing."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offset = 0
         self._account = Account()
 
-    def catch_up(self) -> Account:
-        with self._path.open("rb") as file:
-            file.seek(self._offset)
-            lines = file.read().split(b"\n")[1:]
+    def catch_up(self, *, over: bool = False) -> Account:
+        """Until the run is `over`, the rest of the last line may be on its way."""
+        lines = self._unread().split("\n")[1:]
         for position, line in enumerate(lines, 1):
             try:
-                _apply(self._account, json.loads(line))
+                event = json.loads(line)
             except ValueError:
-                if position == len(lines):  # The rest of it may be on its way.
+                if position == len(lines) and not over:
                     break
+                event = ["note", "a process was killed while it recorded an event, which is lost"]
+            _apply(self._account, event)
             self._offset += 1 + len(line)
+        self._account.notes = list(dict.fromkeys(self._account.notes))
         return self._account
+
+    def _unread(self) -> str:
+        if not self._path.exists():
+            return ""
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            return file.read().decode("latin-1")
+
+
+def read_journal(path: Path) -> Account:
+    return JournalReader(path).catch_up(over=True)
 
 
 def _apply_selection(account: Account, event: object) -> None:

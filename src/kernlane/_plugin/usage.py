@@ -39,6 +39,7 @@ class Accounting:
     def __init__(self, plan: Plan) -> None:
         self.request = plan.request
         self.has_the_device_alone = bool(plan.side)
+        self.only_replays = False
         self.usage = Usage()
         self.lease: Callable[[], AbstractContextManager[object]] = nullcontext
         self._memory = _HostPeak() if any(device.kind == "cpu" for device in plan.devices) else _TorchPeak()
@@ -47,6 +48,8 @@ class Accounting:
         self._began = 0.0
 
     def pytest_runtest_logstart(self) -> None:
+        if self.only_replays:
+            return
         self.usage = Usage()
         self._clock.spans, self._clock.kernels, self._began = [], set(), monotonic()
         self._memory.reset()

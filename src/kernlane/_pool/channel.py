@@ -18,6 +18,7 @@ class Channel:
         self._link = link
         self._buffer = bytearray()
         self._descriptors: list[int] = []
+        self._held: list[bytes] = []
         self._sending = threading.Lock()
         self.ended = False
 
@@ -27,12 +28,17 @@ class Channel:
     def close(self) -> None:
         self._link.close()
 
+    def hold(self, message: object) -> None:
+        """It goes with the next one that is sent, which saves waking the peer."""
+        self._held.append(_framed(message))
+
     def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
         """Sending to a dead peer does nothing: its death is dealt with where it is read."""
-        body = pickle.dumps(message)
-        data = _LENGTH.pack(len(body)) + body
+        data = _framed(message)
         rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))] if descriptors else []
         with self._sending, suppress(ConnectionError):
+            while self._held:
+                data = self._held.pop() + data
             if rest := data[self._link.sendmsg([data], rights, socket.MSG_NOSIGNAL) :]:
                 self._link.sendall(rest, socket.MSG_NOSIGNAL)
 
@@ -76,3 +82,8 @@ class Channel:
         body = self._buffer[_LENGTH.size : end]
         del self._buffer[:end]
         return pickle.loads(body)
+
+
+def _framed(message: object) -> bytes:
+    body = pickle.dumps(message)
+    return _LENGTH.pack(len(body)) + body

@@ -1,5 +1,6 @@
 """A worker's collection: saying which file it is at, stepping round fatal ones, and listing what it found."""
 
+import gc
 import os
 from collections.abc import Generator, Sequence
 from pathlib import Path
@@ -10,6 +11,8 @@ from kernlane._plugin import in_run
 from kernlane._plugin.marker import declaration_of, xdist_group_of
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Nearly all that is imported and collected stays.
 
 
 class Collection:
@@ -26,6 +29,16 @@ class Collection:
         if file := self._brief.only_file:
             paths = {arg: Path(arg.partition("::")[0]).resolve() for arg in config.args}
             config.args = [arg for arg in paths if Path(file).resolve().is_relative_to(paths[arg])] or config.args
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        usual = gc.get_threshold()[0]
+        gc.set_threshold(usual and _OBJECTS_BETWEEN_COLLECTIONS)
+        try:
+            return (yield)
+        finally:
+            if gc.get_threshold()[0] == _OBJECTS_BETWEEN_COLLECTIONS:
+                gc.set_threshold(usual)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         file = self._brief.only_file

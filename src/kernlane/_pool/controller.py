@@ -11,11 +11,12 @@ import pytest
 from kernlane._errors import KernlaneError, UsageError
 from kernlane._journal import Journal
 from kernlane._plan import Plan
+from kernlane._plugin.usage import ACCOUNTING
+from kernlane._pool.configuring import keep_xdist_out
 from kernlane._pool.forkserver import ForkServer, HeadStart
 from kernlane._pool.limits import Limits
 from kernlane._pool.pool import Pool
 from kernlane._pool.preload import modules_to_preload, settings_read_at_import
-from kernlane._pool.worker import keep_xdist_out
 from kernlane._text import plural
 
 _NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
@@ -46,6 +47,7 @@ class Controller:
             if getattr(config.option, name, False):
                 raise UsageError(f"{flag} needs the tests in one process. Add --workers 0.")
         keep_xdist_out(config)
+        config.stash[ACCOUNTING].only_replays = True
         if settings := settings_read_at_import(self._before_conftests):
             self._threads = settings.get("OMP_NUM_THREADS", self._threads)
             self._server.restart_with(settings)  # A conftest has set them, counting on coming before torch.

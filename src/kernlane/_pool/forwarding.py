@@ -34,6 +34,10 @@ class Forwarder:
         if self.in_worker():
             self._channel.send(message, descriptors)
 
+    def start(self, location: messages.Location, seconds: float) -> None:
+        self._channel.hold(messages.Started(location))
+        self.send(messages.Allow(seconds))
+
     def pytest_configure(self, config: pytest.Config) -> None:
         self._config = config
 
@@ -71,7 +75,9 @@ class Forwarder:
 
     def _forward(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        self.send(messages.Reported({key: value if key in _PLAIN else _plain(value) for key, value in data.items()}))
+        message = messages.Reported({key: value if key in _PLAIN else _plain(value) for key, value in data.items()})
+        # A teardown's report counts only with the word that the test has finished.
+        (self._channel.hold if report.when == "teardown" else self.send)(message)
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

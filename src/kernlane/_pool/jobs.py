@@ -30,7 +30,8 @@ def jobs_for(tests: Sequence[Listing], plan: Plan, target: Target | None) -> lis
     """`target` is that of the worker that listed the tests."""
     known = [plan.past[test.id].seconds for test in tests if test.id in plan.past]
     typical = statistics.fmean(known) if known else 0.0
-    needs = [_need(test, plan, target) for test in tests]
+    need_for = functools.cache(functools.partial(_need, plan, target))
+    needs = [need_for(test.need, _rounded(past.memory if (past := plan.past.get(test.id)) else 0)) for test in tests]
     groups = [_group(test, need, plan) for test, need in zip(tests, needs, strict=True)]
     by_group = defaultdict(list)
     for group, need in zip(groups, needs, strict=True):
@@ -63,22 +64,20 @@ def _group(test: Listing, need: Need, plan: Plan) -> str | None:
     return group and " with ".join(str(part) for part in (group, need.capability, need.requires, need.target) if part)
 
 
-def _need(test: Listing, plan: Plan, target: Target | None) -> Need:
-    requires = test.need.requires
+def _need(plan: Plan, target: Target | None, declared: Need, learned: int) -> Need:
+    requires = declared.requires
     able = [device for device in plan.devices if not requires or device.runs(requires)]
     if target or (requires and not able):
-        return Need(capability=test.need.capability, target=target or requires)
-    if not plan.devices or why_never(test.need, plan.devices):
+        return Need(capability=declared.capability, target=target or requires)
+    if not plan.devices or why_never(declared, plan.devices):
         # One that can never fit takes no room: its worker reports the error, unless the test skips itself first.
-        return Need(capability=test.need.capability)
-    past = plan.past.get(test.id)
+        return Need(capability=declared.capability)
     # What a test once used is no reason to refuse it, so this is cut down to what it can be given.
-    room = sorted(device.memory - device.context for device in able)[-test.need.count]
-    learned = _rounded(past.memory if past else 0)
-    alone = test.need.exclusive or (learned > room and plan.devices[0].borrowed)
-    memory = max(test.need.memory, min(room, learned))
+    room = sorted(device.memory - device.context for device in able)[-declared.count]
+    alone = declared.exclusive or (learned > room and plan.devices[0].borrowed)
+    memory = max(declared.memory, min(room, learned))
     return replace(
-        test.need, memory=memory, exclusive=alone, requires=requires if len(able) < len(plan.devices) else None
+        declared, memory=memory, exclusive=alone, requires=requires if len(able) < len(plan.devices) else None
     )
 
 

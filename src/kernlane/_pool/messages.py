@@ -4,7 +4,7 @@ import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernlane._devices.device import Device, Need
 from kernlane._results import Verdict
@@ -70,8 +70,7 @@ class Collecting:
     node: str | None
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(NamedTuple):
     id: str
     file: str
     need: Need

@@ -16,6 +16,7 @@ from kernlane._errors import KernlaneError, UsageError
 from kernlane._journal import Journal
 from kernlane._plan import Plan, load_plan
 from kernlane._pool.channel import Channel
+from kernlane._pool.configuring import keep_pytest_cov_out
 from kernlane._pool.controller import Controller
 from kernlane._pool.forkserver import HeadStart
 from kernlane._pool.joining import join_the_run
@@ -24,7 +25,6 @@ from kernlane._pool.preload import before_the_build, modules_to_preload
 from kernlane._pool.progress import Progress
 from kernlane._pool.sizing import default_workers
 from kernlane._pool.unpooled import Unpooled
-from kernlane._pool.worker import keep_pytest_cov_out
 from kernlane._signals import OUT_OF_TIME
 
 _RUN_NO_TEST = (

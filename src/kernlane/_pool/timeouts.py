@@ -38,11 +38,9 @@ class Timeouts:
         for item in items:
             self._limit(item)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+    def at_the_start(self, item: pytest.Item) -> float:
         seconds, call_only = self._limit(item)
-        self._forwarder.send(messages.Allow(self._for_fixtures() if call_only else seconds))
-        return (yield)
+        return self._for_fixtures() if call_only else seconds
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -3,7 +3,6 @@
 import atexit
 import faulthandler
 import gc
-import io
 import os
 import signal
 import sys
@@ -13,7 +12,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import TextIO
 
 import pytest
 
@@ -30,6 +28,7 @@ from kernlane._pool.benchmarking import Benchmarking
 from kernlane._pool.capabilities import CapabilitySetup
 from kernlane._pool.channel import Channel
 from kernlane._pool.collecting import Collection
+from kernlane._pool.configuring import WorkerSetup
 from kernlane._pool.forwarding import Forwarder
 from kernlane._pool.rehearsal import Rehearsal
 from kernlane._pool.timeouts import Timeouts
@@ -51,8 +50,9 @@ def serve(plan: Plan, brief: messages.Brief, channel: Channel) -> None:
         faulthandler.register(messages.DUMP_STACKS, stacks)
         sys.argv = ["pytest", *plan.pytest_args]
         forwarder = Forwarder(channel)
-        worker = _Worker(plan, brief, channel, forwarder)
-        plugins = [_Setup(brief, stacks), forwarder, Collection(brief, forwarder), Timeouts(plan, forwarder), worker]
+        timeouts = Timeouts(plan, forwarder)
+        worker = _Worker(plan, brief, channel, forwarder, timeouts)
+        plugins = [WorkerSetup(brief, stacks), forwarder, Collection(brief, forwarder), timeouts, worker]
         if plan.ahead:
             plugins.append(Rehearsal(plan, forwarder))
         if plan.side:
@@ -65,63 +65,13 @@ def serve(plan: Plan, brief: messages.Brief, channel: Channel) -> None:
         leave(0 if worker.dismissed else code)
 
 
-def keep_xdist_out(config: pytest.Config) -> None:
-    vars(config.option).update(numprocesses=0, dist="no", distload=False, tx=[])
-
-
-def keep_pytest_cov_out(config: pytest.Config) -> bool:
-    """Before conftests load. Returns whether the user had asked for it."""
-    asked = bool(getattr(config.known_args_namespace, "cov_source", None))
-    config.known_args_namespace.cov_source = []
-    return asked
-
-
-class _Nowhere(io.StringIO):
-    def write(self, text: str) -> int:
-        return len(text)
-
-
-class _Setup:
-    """Leaves to the controller what a run does once: the terminal, report files, the cache and ``--maxfail``."""
-
-    def __init__(self, brief: messages.Brief, stacks: TextIO) -> None:
-        self._brief = brief
-        self._stacks = stacks
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, object, object]:
-        keep_pytest_cov_out(early_config)
-        return (yield)
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        keep_xdist_out(config)
-        vars(config.option).update(basetemp=str(self._brief.basetemp), cacheclear=False, cov_source=[])
-        if hasattr(config.option, "benchmark_disable"):  # Or else it does so itself, with a warning.
-            vars(config.option).update(benchmark_disable=True, benchmark_enable=False)
-        # pytest and many plugins tell a worker from a controller by these attributes of xdist's.
-        vars(config).update(workerinput=dict(self._brief.identity), workeroutput={})
-        config.stash[in_run.GUARD].pooled = True
-        config.stash[in_run.CHECKS].capability = self._brief.capability
-        config.stash[in_run.CHECKS].partial = not self._brief.lists_tests
-        config.stash[in_run.NARROWING].decides = self._brief.lists_tests
-        return (yield)
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_configure(self, config: pytest.Config) -> None:
-        faulthandler.enable(self._stacks)  # pytest has just pointed it at the terminal.
-        if config.pluginmanager.has_plugin("terminalreporter"):
-            config.get_terminal_writer()._file = _Nowhere()
-
-    def pytest_runtest_logstart(self) -> None:
-        if os.fstat(self._stacks.fileno()).st_size:  # A fork of an earlier test has crashed.
-            self._stacks.truncate(0)
-
-
 class _Worker:
-    def __init__(self, plan: Plan, brief: messages.Brief, channel: Channel, forwarder: Forwarder) -> None:
+    def __init__(
+        self, plan: Plan, brief: messages.Brief, channel: Channel, forwarder: Forwarder, timeouts: Timeouts
+    ) -> None:
         self._channel = channel
         self._forwarder = forwarder
+        self._timeouts = timeouts
         self._aftercare = Aftercare(plan, brief.pin, forwarder)
         self._items: dict[str, pytest.Item] = {}
         self._order = messages.Run("", None)
@@ -175,7 +125,7 @@ class _Worker:
         if (item := self._items.get(order.test)) is None:
             self._forwarder.report_missing(order.test)
             return messages.Finished(spent=not self._ahead)
-        self._forwarder.send(messages.Started(item.location))
+        self._forwarder.start(item.location, self._timeouts.at_the_start(item))
         began, following = monotonic(), self._items.get(next(iter(order.more), order.then or ""))
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         if not self._forwarder.in_worker():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from kernlane import _processes
 from kernlane._errors import Cancelled, ExitCode, TimeLimitReached
-from kernlane._journal import Account, read_journal
+from kernlane._journal import Account, JournalReader
 from kernlane._plan import Plan
 from kernlane._pool.launch import Launch
 from kernlane._results import Key, Outcome, Results, Verdict
@@ -27,7 +27,7 @@ def run_tests(
 ) -> tuple[Results, Account]:
     """`chore` is called now and then while the tests run."""
     plan.save()
-    interruption = None
+    interruption, journal = None, JournalReader(plan.journal)
     oom_kills = _processes.oom_kills()
     launch.go(plan.file, env)
     pytest = launch.process
@@ -35,6 +35,7 @@ def run_tests(
         with interruptions.allowed():
             while not pytest.wait(_CHORE_SECONDS):
                 chore()
+                journal.catch_up()
     except (Cancelled, TimeLimitReached) as error:
         interruption = error
         pytest.signal(OUT_OF_TIME if isinstance(error, TimeLimitReached) else signal.SIGINT)
@@ -42,7 +43,7 @@ def run_tests(
             pytest.signal(signal.SIGKILL)
     status = pytest.status()
     death = _processes.describe_exit(status, out_of_memory=_processes.oom_kills() > oom_kills)
-    account = read_journal(plan.journal)
+    account = journal.catch_up(over=True)
     if interruption:
         return _interrupted(account, interruption), account
     if account.exit_code is None:
