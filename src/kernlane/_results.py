@@ -277,8 +277,8 @@ def _text(value: object) -> str:
 
 def _from_fields(kind: type[_T], data: Mapping[str, Any], **converted: object) -> _T:
     """Fields that a later release added are passed over, and those that an earlier one lacked get their defaults."""
-    known = {name: value for name, value in data.items() if name in kind.__annotations__}
-    return kind(**known | converted)
+    known = kind.__annotations__
+    return kind(**{name: value for name, value in data.items() if name in known} | converted)
 
 
 def as_text(value: object) -> object:

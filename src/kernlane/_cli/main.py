@@ -71,7 +71,9 @@ def _run(words: Sequence[str]) -> int:
         from kernlane._workflows.run import run
 
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        return run(project, request, launch)
+        code = run(project, request, launch)
+    gc.freeze()  # Python would search all that is left for cycles as it exits.
+    return code
 
 
 def _repro(results: Path, dry_run: bool, added: Sequence[str]) -> int:

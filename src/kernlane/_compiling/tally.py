@@ -6,7 +6,7 @@ import os
 import traceback
 from collections import defaultdict
 from contextlib import suppress
-from os import getpid  # Bound now, since a test may patch os.
+from os import access, getpid  # Bound now, since a test may patch os.
 
 
 class Fact(str, enum.Enum):
@@ -64,7 +64,7 @@ class Tally:
             self._rounds_with_launches.add(self.round)
         self.round, self.host_memory = self.round + 1, 0
         self._facts.clear()
-        if self.file:
+        if self.file and access(self.file, os.F_OK):
             with suppress(FileNotFoundError):
                 os.unlink(self.file)  # noqa: PTH108
 

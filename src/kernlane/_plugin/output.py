@@ -55,7 +55,7 @@ def read_capped(file: int) -> bytes:
 
 
 def _cut_down(file: int) -> None:
-    if os.fstat(file).st_size > LIMIT:
+    if os.lseek(file, 0, os.SEEK_END) > LIMIT:
         kept = read_capped(file)
         os.ftruncate(file, 0)
         os.lseek(file, 0, os.SEEK_SET)

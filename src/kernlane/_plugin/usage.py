@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
+from resource import RUSAGE_SELF, getrusage
 from time import monotonic
 from typing import Any
 
@@ -99,8 +100,12 @@ class _HostPeak:
     def __init__(self) -> None:
         self._files: tuple[int, int] | None = None
         self._start = 0
+        self._is_quick = False
         with suppress(OSError):  # Some sandboxes can't reset the high-water mark.
             self._files = os.open("/proc/self/clear_refs", os.O_WRONLY), os.open("/proc/self/status", os.O_RDONLY)
+            os.write(self._files[0], b"5")
+            # getrusage is far quicker, but never goes below the peak of the program that this one replaced.
+            self._is_quick = getrusage(RUSAGE_SELF).ru_maxrss * 1024 <= self._high_water(self._files[1])
 
     def reset(self) -> None:
         if self._files:
@@ -111,6 +116,8 @@ class _HostPeak:
         return max(0, self._high_water(self._files[1]) - self._start) if self._files else None
 
     def _high_water(self, status: int) -> int:
+        if self._is_quick:
+            return getrusage(RUSAGE_SELF).ru_maxrss * 1024
         match = re.search(rb"VmHWM:\s*(\d+) kB", os.pread(status, 8192, 0))
         return int(match[1]) * 1024 if match else 0
 

@@ -14,7 +14,7 @@ from kernlane._pool.channel import Channel
 from kernlane._text import clip
 
 _DEEPEST = 20
-_PLAIN = frozenset({"$_report_type", "when", "duration", "start", "stop", USAGE_ATTRIBUTE})
+_PLAIN = frozenset({"$_report_type", "when", "outcome", "duration", "start", "stop", USAGE_ATTRIBUTE})
 
 
 class Forwarder:
@@ -22,6 +22,7 @@ class Forwarder:
         self._channel = channel
         self._pid = getpid()
         self._config: pytest.Config
+        self._has_terminal = False
         self._collection_errors: dict[str, str] = {}
         self.failure: str | None = None
         """The text of the current test's latest failure."""
@@ -41,10 +42,14 @@ class Forwarder:
     def pytest_configure(self, config: pytest.Config) -> None:
         self._config = config
 
+    def pytest_sessionstart(self) -> None:
+        self._has_terminal = self._config.pluginmanager.has_plugin("terminalreporter")
+
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # This hook is where pytest fails a test for its failed subtests, from a count that only this process has.
-        self._config.hook.pytest_report_teststatus(report=report, config=self._config)
+        if not self._has_terminal:  # Or that has just called it.
+            self._config.hook.pytest_report_teststatus(report=report, config=self._config)
         if report.failed:
             self.failure = report.longreprtext
         self._forward(report)
@@ -75,9 +80,15 @@ class Forwarder:
 
     def _forward(self, report: pytest.TestReport | pytest.CollectReport) -> None:
         data = self._config.hook.pytest_report_to_serializable(config=self._config, report=report)
-        message = messages.Reported({key: value if key in _PLAIN else _plain(value) for key, value in data.items()})
+        message = messages.Reported(
+            {key: value if key in _PLAIN or _is_empty(value) else _plain(value) for key, value in data.items()}
+        )
         # A teardown's report counts only with the word that the test has finished.
         (self._channel.hold if report.when == "teardown" else self.send)(message)
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or (type(value) is list and not value)
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

@@ -58,15 +58,14 @@ class Running:
         self.released(time.monotonic())
         seconds = round(max(0.0, verdict.seconds - self._paused), 4)
         peaks = [peak for peak in (verdict.peak_memory, self.sampled_memory) if peak is not None]
-        whole = next(
-            (span for span in verdict.spans if span.kind == "running"), Span("running", self.began, time.monotonic())
-        )
-        spans = [whole, *verdict.spans, *self._spans]
-        spans += [Span("waiting", whole.start - self.waited, whole.start)] if self.waited else []
-        spans += [whole._replace(kind="holding")] if verdict.devices and not self.job.need.deferred else []
+        running = (span[1:3] for span in verdict.spans if span.kind == "running")
+        start, end = next(running, None) or (self.began, time.monotonic())
+        spans = [("running", start, end), *(span[:3] for span in (*verdict.spans, *self._spans))]
+        spans += [("waiting", start - self.waited, start)] if self.waited else []
+        spans += [("holding", start, end)] if verdict.devices and not self.job.need.deferred else []
         return replace(
             verdict,
-            spans=tuple(span._replace(worker=self.worker) for span in dict.fromkeys(spans)),
+            spans=tuple(Span(*span, self.worker) for span in dict.fromkeys(spans)),
             target=self.job.key.target,
             seconds=seconds,
             wait_seconds=round(self.waited + self._paused, 4),
