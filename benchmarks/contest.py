@@ -101,9 +101,9 @@ def _call(command: Sequence[str], env: Mapping[str, str], deadline: float) -> st
 
 
 def _count(output: str, words: str) -> int:
-    """From pytest's last line, which Kernlane prints too."""
+    """From pytest's closing lines, which Kernlane prints too."""
     summaries = re.findall(r"^[= ]*(\d+ \w+.* in [\d.]+s)", output, re.MULTILINE)
-    return sum(map(int, re.findall(rf"(\d+) (?:{words})", summaries[-1]))) if summaries else 0
+    return sum(map(int, re.findall(rf"(\d+) (?:{words})", " ".join(summaries))))
 
 
 def _span(values: Sequence[float]) -> str:

@@ -75,7 +75,7 @@ def lane(repeats: int) -> None:
 
 
 def coverage(repeats: int) -> None:
-    """Both have their instrumented build already, start with no kernel cache, and end with a report."""
+    """Both have their instrumented build already, and end with a report."""
     env = {"PYTHONPATH": build_in_place("Debug", "-DCMAKE_CXX_FLAGS=--coverage"), "CI": "true", **ONE_THREAD}
     files = shutil.copytree(ROOT / "examples", "examples")
     tool, cpus = f"{sys.executable} -m coverage", _host.cpu_count()
@@ -132,7 +132,10 @@ def main() -> None:
     parser.add_argument("benchmarks", nargs="+", choices=known)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin,kernlane._plugin"}
+    os.environ |= {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_PLUGINS": "xdist.plugin,pytest_timeout,kernlane._plugin",
+    }
     os.environ["PATH"] = _host.search_path()
     for name in options.benchmarks:
         print(f"\n{known[name].__doc__}\n")

@@ -35,7 +35,8 @@ def parse() -> argparse.Namespace:
     add("--cap", type=float, default=120, help="seconds after which forked and files are shown as over")
     add("--cold-n", nargs="*", type=int, default=[cpus, max(1, cpus // 2)], help="xdist's -n values to try")
     add("--warm-n", nargs="*", type=int, default=[cpus, max(1, cpus // 2), max(1, cpus // 4)])
-    add("--repeats", type=int, default=3)
+    add("--cold-repeats", type=int, default=3, help="of Kernlane and the best xdist")
+    add("--warm-repeats", type=int, default=5)
     add("--one-process", metavar="POOL", help="also run --compile-ahead, cold, on this pool of the suite's settings")
     return parser.parse_args()
 
@@ -82,11 +83,11 @@ def compare(options: argparse.Namespace, state: str, caches: Path) -> Contest:
         Contest().run(ours, env)
     for peer in slow_peers(options) if state == "cold" else ():
         run(peer)
-    counts = dict.fromkeys(options.cold_n if state == "cold" else options.warm_n)
+    counts = dict.fromkeys(getattr(options, f"{state}_n"))
     tried = [Contender(f"pytest -n {n}", [(*PYTEST, "-n", str(n), *options.paths)], ONE_THREAD) for n in counts]
     best = sorted(tried, key=run)[:1]
     run(ours)
-    for contender in in_turns([ours, *best], options.repeats - 1):
+    for contender in in_turns([ours, *best], getattr(options, f"{state}_repeats") - 1):
         run(contender)
     if options.one_process and state == "cold":
         flags = ("--devices", options.one_process, "--compile-ahead")
