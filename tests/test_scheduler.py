@@ -11,6 +11,7 @@ from kernlane._devices.claims import Claim, State, admits
 from kernlane._devices.device import Device, Need, why_never
 from kernlane._pool.backlog import Backlog, Job
 from kernlane._pool.decisions import Assign, Grant, Rest, Retire, Start
+from kernlane._pool.pacing import Pacing
 from kernlane._pool.scheduler import Scheduler
 
 DEVICES = [Device("cuda", str(index), f"GPU-{index}", "test", 10, context=1) for index in range(3)]
@@ -24,8 +25,12 @@ class PretendWorker:
         self.steps = deque()
         self.job = None
         self.using = None
+        self.more = ()
 
-    def assign(self, job):
+    def assign(self, job, more=()):
+        assert not self.more
+        assert all(other.need == job.need for other in more)
+        self.more = more
         assert (len(self.pin), self.capability) == (job.need.count, job.need.capability)
         self.steps += [("finish", None)] if self.job else []
         self.steps += [("start", job), ("acquire" if job.need.deferred else "ask", None)]
@@ -34,8 +39,9 @@ class PretendWorker:
 class PretendRun:
     """Chance decides which worker moves next, and which dies."""
 
-    def __init__(self, devices, workers, jobs, isolate=False):
+    def __init__(self, devices, workers, jobs, isolate=False, paced=False):
         self.scheduler = Scheduler(devices, workers, isolate=isolate)
+        self.scheduler.pacing = Pacing(start_up=1, has_contexts=True) if paced else None
         self.scheduler.add(jobs)
         self.most_workers = workers
         self.workers = {}
@@ -51,8 +57,8 @@ class PretendRun:
                 case Start(number, pin, first):
                     self.workers[number] = PretendWorker(pin, first.job.need.capability)
                     self.workers[number].assign(first.job)
-                case Assign(job=job):
-                    worker.assign(job)
+                case Assign(job=job, more=more):
+                    worker.assign(job, more)
                 case Grant():
                     worker.using = worker.job.need
                     endings = (["release", "ask"], ["release", "ask"], ["release", "acquire"], ["ask"])
@@ -69,8 +75,8 @@ class PretendRun:
         worker = self.workers[number := chance.choice(able)]
         step, job = worker.steps.popleft()
         if step == "exit" or chance.random() < 0.03:
-            for unstarted in filter(None, [job, *(job for _, job in self.workers.pop(number).steps)]):
-                self.scheduler.put_back(unstarted)
+            unstarted = [job, *(job for _, job in self.workers.pop(number).steps), *worker.more]
+            self.scheduler.put_back(*filter(None, unstarted))
             self.scheduler.gone(number)
         elif step == "start":
             worker.job, worker.using = job, None if job.need.deferred else job.need
@@ -81,11 +87,24 @@ class PretendRun:
             worker.using = None
             self.scheduler.released(number)
         elif step == "ask":
-            self.scheduler.asked(number)
+            self.ask_or_go_on(number, chance)
         else:
+            if self.scheduler.pacing:
+                self.scheduler.pacing.finished(worker.job, chance.choice([None, 0.001, 10]), now)
             worker.job = worker.using = None
             self.scheduler.finished(number)
         return True
+
+    def ask_or_go_on(self, number, chance):
+        worker = self.workers[number]
+        more, worker.more = worker.more, ()
+        if more and chance.random() < 0.8:
+            self.scheduler.went_on(number, more[0])
+            worker.steps += [("start", more[0]), ("ask", None)]
+            worker.more = more[1:]
+        else:
+            self.scheduler.put_back(*more)
+            self.scheduler.asked(number, quick=chance.random() < 0.7)
 
 
 def check_devices(runs, devices):
@@ -101,8 +120,10 @@ def check_devices(runs, devices):
 seldom = st.sampled_from([False, False, False, True])
 capabilities = st.sampled_from([None, None, None, None, "a", "b"])
 needs = st.builds(Need, st.integers(0, 9), st.sampled_from([1, 1, 1, 2]), seldom, capabilities, st.booleans())
-files = st.lists(st.tuples(needs, st.integers(1, 4), seldom, st.floats(0, 5)), max_size=8)
-suites = st.lists(st.tuples(files, st.integers(1, 6), seldom), min_size=1, max_size=3)
+slow_files = st.tuples(needs, st.integers(1, 4), seldom, st.floats(0, 5))
+quick_files = st.tuples(needs, st.just(30), seldom, st.just(0.001))
+files = st.lists(st.one_of(slow_files, slow_files, quick_files), max_size=8)
+suites = st.lists(st.tuples(files, st.integers(1, 6), seldom, st.booleans()), min_size=1, max_size=3)
 
 
 def jobs_of(files, devices, isolate):
@@ -117,14 +138,17 @@ def jobs_of(files, devices, isolate):
 
 @settings(derandomize=True, deadline=None, max_examples=120)
 @example(
-    [([(Need(9, 1, True, None, True), 3, False, 1), (Need(0, 2, deferred=True), 2, False, 0)], 3, False)], 2, False, 0
+    [([(Need(9, 1, True, None, True), 3, False, 1), (Need(0, 2, deferred=True), 2, False, 0)], 3, False, False)],
+    2,
+    False,
+    0,
 )
 @given(suites, st.integers(1, 3), seldom, st.integers())
 def test_runs_that_share_devices_never_exceed_a_budget_and_all_finish(suites, device_count, one_process, seed):
     chance = random.Random(seed)
     devices = [replace(device, one_process=one_process) for device in DEVICES[:device_count]]
-    jobs = [jobs_of(files, devices, isolate) for files, _, isolate in suites]
-    runs = [PretendRun(devices, workers, own, isolate) for own, (_, workers, isolate) in zip(jobs, suites, strict=True)]
+    jobs = [jobs_of(files, devices, isolate) for files, _, isolate, _ in suites]
+    runs = [PretendRun(devices, workers, own, *modes) for own, (_, workers, *modes) in zip(jobs, suites, strict=True)]
     now = stalled = 0
     while not all(run.scheduler.done for run in runs):
         for run in runs:

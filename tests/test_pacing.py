@@ -1,0 +1,89 @@
+"""How many workers start, and when they leave."""
+
+import json
+
+import pytest
+
+from kernlane._devices.device import Device
+from kernlane._pool.backlog import Job
+from kernlane._pool.decisions import Assign, Retire, Start
+from kernlane._pool.pacing import Pacing
+from kernlane._pool.scheduler import Scheduler
+
+GPU = Device("cuda", "0", "GPU-0", "test", 100, context=1)
+
+
+def simulate(count, *, expected, actual):
+    """When each of up to 16 workers starts and leaves, by a pretend clock."""
+    scheduler = Scheduler([GPU], 16)
+    scheduler.pacing = pacing = Pacing(start_up=0.5, has_contexts=True)
+    scheduler.add(Job(str(number), str(number), expected) for number in range(count))
+    starts, exits, running, now = [], [], {}, 0.0
+    while not scheduler.done:
+        for worker, (job, end) in list(running.items()):
+            if end <= now:
+                del running[worker]
+                pacing.finished(job, actual, now)
+                scheduler.finished(worker)
+        for decision in scheduler.plan((), now):
+            match decision:
+                case Start(worker, _, first):
+                    starts.append(now)
+                    running[worker] = first.job, now + actual
+                case Assign(worker, job):
+                    running[worker] = job, now + actual
+                case Retire(worker):
+                    exits.append(now)
+                    scheduler.gone(worker)
+        now += 0.01
+        assert now < count * actual + 60, "livelock"
+    return starts, exits
+
+
+@pytest.mark.parametrize(
+    ("count", "expected", "actual", "fewest", "most"),
+    [(20, 0.01, 0.01, 1, 1), (200, 0.05, 0.05, 3, 6), (200, 2, 2, 16, 16), (200, 0, 2, 16, 16), (200, 2, 0.01, 1, 3)],
+    ids=["tiny", "warm", "cold", "no history", "warmer than the history"],
+)
+def test_workers_start_as_the_work_can_feed_them(count, expected, actual, fewest, most):
+    starts, _ = simulate(count, expected=expected, actual=actual)
+    assert fewest <= len(starts) <= most
+
+
+def test_a_history_that_is_too_hopeful_is_overruled():
+    starts, exits = simulate(100, expected=0.001, actual=3)
+    assert len(starts) == 16
+    assert exits[-1] < 2 * 100 * 3 / 16
+
+
+def test_contexts_are_made_one_at_a_time_and_the_first_leaves_before_the_end():
+    starts, exits = simulate(1000, expected=0.1, actual=0.1)
+    assert min(later - earlier for earlier, later in zip(starts, starts[1:])) > 0.1
+    assert exits[-1] - exits[0] > 0.5
+
+
+def remember(project, seconds):
+    tests = {test: {"seconds": each} for test, each in seconds.items()}
+    project.write({".kernlane/history.json": json.dumps({"version": 1, "models": {"CPU": {"full": tests}}})})
+
+
+def test_a_test_that_outlasts_its_history_does_not_hold_the_next_one_up(project):
+    project.write(test_a="from signal_box import *\ndef test_1(): wait_for('2')\ndef test_2(): tell('2')")
+    remember(project, {"test_a.py::test_1": 0.001, "test_a.py::test_2": 0.001})
+    project.run("--workers", "2").expect(0, "2 passed")
+
+
+def test_workers_collect_side_by_side(project):
+    meet = """
+        from signal_box import *
+        tell(os.environ["PYTEST_XDIST_WORKER"]); wait_for("gw0"); wait_for("gw1")
+        def test_it(): pass
+    """
+    project.write(test_a=meet, test_b="def test_other(): pass")
+    project.run("--workers", "2").expect(0, "2 passed")
+
+
+def test_what_every_worker_meets_in_collection_is_reported_once(project):
+    project.write(test_a="raise ValueError", test_b="import os; os.abort()", test_c="def test_it(): pass")
+    run = project.run("--workers", "3").expect(1, "1 passed, 2 errors")
+    assert run.notes == ""
