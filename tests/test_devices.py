@@ -104,3 +104,14 @@ def test_a_pool_is_packed_by_memory(project):
     assert most_at_once(project.log, "5") == 2
     project.env["ASCEND_RT_VISIBLE_DEVICES"] = ""
     project.run("--devices", "npu").expect(11, "hides every device")
+
+
+def test_a_pool_of_nvidia_gpus_keeps_their_checks(standin_project):
+    pool = '[tool.kernlane.devices.solo]\nids = [{}]\nmemory = "8GiB"\nenv = "CUDA_VISIBLE_DEVICES"\none_process = true'
+    standin_project.write({"pyproject.toml": pool.format(1)}, test_a=SHOW)
+    standin_project.write(test_b="import gpu\ndef test_fault(): gpu.launch(address=8)")
+    run = standin_project.run("--devices", "solo").expect(1, "1 failed, 1 passed", "8 GiB")
+    assert run.outcomes["test_it"] == "passed"
+    assert standin_project.told("seen") == "1 GPU-bb"
+    standin_project.write({"pyproject.toml": pool.format("1, 2")})
+    standin_project.run("--devices", "solo").expect(11, "CUDA finds only 1 of them")

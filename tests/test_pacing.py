@@ -1,6 +1,7 @@
 """How many workers start, and when they leave."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -58,7 +59,7 @@ def test_a_history_that_is_too_hopeful_is_overruled():
 
 def test_contexts_are_made_one_at_a_time_and_the_first_leaves_before_the_end():
     starts, exits = simulate(1000, expected=0.1, actual=0.1)
-    assert min(later - earlier for earlier, later in zip(starts, starts[1:])) > 0.1
+    assert min(later - earlier for earlier, later in pairwise(starts)) > 0.1
     assert exits[-1] - exits[0] > 0.5
 
 
