@@ -4,7 +4,6 @@ import itertools
 import math
 import signal
 import time
-from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -15,23 +14,23 @@ from kernlane._journal import Journal
 from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.ahead import Ahead
+from kernlane._pool.backlog import Job
 from kernlane._pool.briefing import Briefing
 from kernlane._pool.crew import Crew
 from kernlane._pool.decisions import Assign
 from kernlane._pool.forkserver import ForkServer
-from kernlane._pool.handle import Handle, Remains, Running
-from kernlane._pool.jobs import jobs_for, listing_jobs, uncompiled_requirements
+from kernlane._pool.handle import Handle, Running
+from kernlane._pool.jobs import listing_jobs
 from kernlane._pool.limits import Limits
 from kernlane._pool.pacing import Pacing
 from kernlane._pool.replay import Replay
 from kernlane._pool.rulings import Rulings
 from kernlane._pool.scheduler import Scheduler
 from kernlane._pool.spares import spare_jobs
+from kernlane._pool.startup import StartUp
 from kernlane._signals import CANCEL, OUT_OF_TIME, handling
-from kernlane._targets import Target
 from kernlane._text import printable
 
-_MOST_FAILED_STARTS = 10
 _DISPATCH_EVERY = 0.02
 _ANNOUNCE_AFTER = 1.0
 _ANNOUNCE_EVERY = 60.0
@@ -51,18 +50,16 @@ class Pool:
         self._rulings = Rulings(self._scheduler, self._replay, self._journal, plan.request.retries)
         if self._ahead:
             self._rulings.on_verdict = self._ahead.learn
-        self._briefing = Briefing(session.config, plan, workers)
-        self._crew = Crew(plan, self._scheduler, self._ahead.scheduler if self._ahead else None, server, self._briefing)
+        briefing = Briefing(session.config, plan, workers)
+        self._crew = Crew(plan, self._scheduler, self._ahead.scheduler if self._ahead else None, server, briefing)
         self._spares = spare_jobs(plan, session.config, workers)
-        self._listings: dict[Target | None, messages.Ready] = {}
+        self._start_up = StartUp(plan, briefing, self._rulings, self._replay, self._journal)
         self._signal: int | None = None
         self._announced_at = -math.inf
         self._wait_to_collect = 0.0
         """It is charged to the first test."""
         self._has_news = True
         self._dispatched_at = 0.0
-        self._failed_starts = 0
-        self._import_deaths: Counter[str] = Counter()
 
     def run(self) -> None:
         self._scheduler.add([*listing_jobs(self._plan), *self._spares])
@@ -160,14 +157,10 @@ class Pool:
 
     def _on_ready(self, handle: Handle, ready: messages.Ready) -> None:
         handle.ready, handle.session = True, ready.session
-        self._failed_starts = 0
         if handle.brief.lists_tests:
             self._wait_to_collect = handle.assigned[0].waited
-            listing = handle.assigned[0].job
-            self._replay.collection(handle.events, listing.key.target)
-            self._listings[listing.need.target] = ready
-            if len(self._listings) == len(listing_jobs(self._plan)):
-                self._begin(time.monotonic() - handle.born)
+        if (jobs := self._start_up.ready(handle, ready)) is not None:
+            self._begin(jobs)
         if not handle.assigned[0].job.is_a_test or self._rulings.stopping:
             handle.assigned.clear()
             handle.allow(0)
@@ -175,16 +168,11 @@ class Pool:
         else:
             self._crew.send_assignment(handle)
 
-    def _begin(self, start_up: float) -> None:
-        """No test starts until every target's worker has listed them, and so has checked its toolchain."""
-        listings = [(target, self._listings[target]) for target in self._plan.request.compile_only or [None]]
-        jobs = [job for target, listing in listings for job in jobs_for(listing.tests, self._plan, target)]
-        self._replay.selection([job.key for job in jobs], listings[0][1].deselected)
-        for note in uncompiled_requirements([test for _, listing in listings for test in listing.tests], self._plan):
-            self._journal.note(note)
+    def _begin(self, jobs: list[Job]) -> None:
         self._scheduler.expects_more = False
         self._scheduler.drop_backlog()  # Spares that found no room.
-        self._scheduler.pacing = Pacing(start_up, any(device.kind == "cuda" for device in self._plan.devices))
+        has_contexts = any(device.kind == "cuda" for device in self._plan.devices)
+        self._scheduler.pacing = Pacing(self._start_up.seconds, has_contexts)
         (self._ahead or self._scheduler).add(jobs)
 
     def _on_finished(self, handle: Handle, finished: messages.Finished) -> None:
@@ -227,7 +215,7 @@ class Pool:
             self._take_back(handle.running)
             self._rulings.died(handle, handle.running, handle.remains(status))
         elif not handle.ready:
-            self._on_death_in_collection(handle, handle.remains(status))
+            self._start_up.died(handle, handle.remains(status))
         elif status:
             self._on_death_at_exit(handle, status)
         for unstarted in handle.assigned:
@@ -241,25 +229,6 @@ class Pool:
             self._journal.note(problem)
         else:
             self._journal.stopped(ExitCode.TESTS_FAILED, problem)
-
-    def _on_death_in_collection(self, handle: Handle, remains: Remains) -> None:
-        """A crash is blamed on a file only when it happens there twice, since the worker may have been killed."""
-        if (node := handle.collecting) and handle.brief.lists_tests:
-            self._import_deaths[node] += 1
-            if remains.timed_out or self._import_deaths[node] > 1:
-                self._briefing.fatal_imports[node] = remains.explain(
-                    "The import" if remains.timed_out else "Importing this, the worker"
-                )
-            return
-        if handle.assigned[0].job.spare:
-            return  # Whatever is amiss, the first worker meets it too, or the one that takes this one's place.
-        self._failed_starts += 1
-        problem = remains.explain(f"a worker that was starting{f' ({node})' if node else ''}")
-        if self._failed_starts < _MOST_FAILED_STARTS and not (remains.timed_out and handle.brief.lists_tests):
-            self._journal.note(problem)
-        else:
-            self._rulings.stopping = True
-            self._journal.stopped(ExitCode.INTERNAL_ERROR, f"workers can't start: {problem}")
 
     def _name_the_unfinished(self) -> None:
         """At the time limit, give each running test a verdict that shows where it was."""
