@@ -1,33 +1,19 @@
 """``kernlane bench`` on real repositories. The samples' clock is made up, so that no test depends on real time."""
 
-import json
 import signal
 import xml.etree.ElementTree as ET
 
 import pytest
 from markdown_it import MarkdownIt
 
+from comparisons import OUT, bench, findings, report
 from harness import is_alive
 from samples import NATIVE, TIMED
-
-OUT = ".kernlane/out/bench"
 
 
 @pytest.fixture(autouse=True)
 def _project(project):
     project.write(TIMED)
-
-
-def bench(project, *args):
-    return project.kernlane("bench", "--base", "HEAD", *args)
-
-
-def report(project):
-    return json.loads((project.root / OUT / "bench.json").read_text())
-
-
-def findings(project):
-    return {each["id"].partition("::")[2] or each["id"]: each["finding"] for each in report(project)["benchmarks"]}
 
 
 EVERY_KIND = """
@@ -161,6 +147,7 @@ def test_an_installed_working_tree_cannot_stand_in_for_the_base(project):
 def test_it_holds_the_device_alone_and_can_be_cancelled(project):
     test = """
         import os, pathlib, time
+        def test_broken(time_kernel): assert False
         def test_a(time_kernel):
             pathlib.Path(os.environ["PID"]).write_text(str(os.getpid()))
             time.sleep(999)
@@ -174,6 +161,7 @@ def test_it_holds_the_device_alone_and_can_be_cancelled(project):
     started.process.send_signal(signal.SIGINT)
     started.finish().expect(2, "cancelled by SIGINT")
     assert (report(project)["exit_code"], is_alive(worker)) == (2, False)
+    assert findings(project) == {"test_broken": "broke"}
     assert "kernlane bench" not in project.kernlane("status").output
 
 
@@ -188,6 +176,7 @@ def test_bad_input_and_nothing_to_compare(project):
     bench(project, "--", "--nonsense").expect(4, "unrecognized arguments")
     project.write({**TIMED, "test_plain.py": "def test_a(): pass"})
     bench(project, "test_plain.py").expect(5, "no benchmark was found")
+    bench(project, "test_plain.py::test_typo").expect(4, "not found", "test_typo")
     bench(project).expect(5, "none could be compared")
 
 

@@ -30,6 +30,10 @@ def head(root: Path) -> str | None:
         return None
 
 
+def top_of(root: Path) -> Path:
+    return Path(git(root, "rev-parse", "--show-toplevel"))
+
+
 def digest_of_edits(root: Path) -> str:
     """Of the uncommitted changes to tracked files, or empty if there are none."""
     edits = git(root, "diff-index", "--patch", "--full-index", "HEAD", "--")
@@ -38,7 +42,7 @@ def digest_of_edits(root: Path) -> str:
 
 def differing(root: Path, commit: str) -> set[str]:
     """The files, untracked ones included, that are not as they were at `commit`. A rename is two."""
-    top = Path(git(root, "rev-parse", "--show-toplevel"))
+    top = top_of(root)
     changed = git(top, "diff", "--name-only", "--no-renames", "--ignore-submodules=untracked", "-z", commit, "--")
     untracked = git(top, "ls-files", "--others", "--exclude-standard", "--exclude=__pycache__", "-z")
     return {os.path.relpath(top / name, root) for name in f"{changed}\0{untracked}".split("\0") if name}

@@ -9,12 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernlane._bench.scores import Card
+from kernlane._bench.sides import Side
 from kernlane._devices.device import Pin
 from kernlane._devices.leasing import leased_environment
 from kernlane._devices.ledger import POLL_SECONDS, Lease
 from kernlane._errors import ExitCode, KernlaneError
 from kernlane._files import remove
-from kernlane._journal import Journal
+from kernlane._journal import Journal, read_journal
 from kernlane._plan import Plan
 from kernlane._plugin.timing import times_in
 from kernlane._pool import messages
@@ -36,14 +37,16 @@ class Stopped(KernlaneError):
 class Contender:
     """It starts importing at once, and needs the lease only from `seat` on."""
 
-    def __init__(self, plan: Plan, env: Mapping[str, str], folder: Path, caches: Path, card: Card) -> None:
-        """`folder` is its working directory, and `caches` holds those of its JITs."""
+    def __init__(self, side: Side, plan: Plan, env: Mapping[str, str], caches: Path, card: Card) -> None:
+        """`caches` holds those of its JITs."""
+        self.side = side
         self.plan = plan
         self.card = card
         self.verdicts: list[Verdict] = []
         """Of the files that gave no test, in the last worker's collection."""
         self.loaded: set[str] = set()
         self._caches = caches
+        self._own_ids: dict[str, str] = {}
         self._limits = Limits.of(plan.request)
         self._fatal_imports: dict[str, str] = {}
         self._worker: Handle | None = None
@@ -52,7 +55,7 @@ class Contender:
         self._seat: tuple[Lease, Pin]
         plan.save()
         modules = modules_to_preload(plan.project, plan.paths)
-        self._server = ForkServer(plan, modules, env, folder=folder)
+        self._server = ForkServer(plan, modules, env, folder=side.folder)
 
     def seat(self, lease: Lease, pin: Pin) -> None:
         self._seat = lease, pin
@@ -79,7 +82,8 @@ class Contender:
             match message:
                 case messages.Ready(tests):
                     worker.ready = True
-                    return [test.id for test in tests]
+                    self._own_ids = {self.side.common_id(test.id): test.id for test in tests}
+                    return list(self._own_ids)
                 case messages.Judged(verdict):
                     self.verdicts.append(verdict)
                 case messages.Collecting(node):
@@ -106,13 +110,13 @@ class Contender:
         if not self.start().ready:
             self.collect()
         worker = self.start()
-        worker.channel.send(messages.Run(test, None))
+        worker.channel.send(messages.Run(self._own_ids.get(test, test), None))
         worker.allow(self._limits.start)
         verdict = Verdict(test, Outcome.ERROR, "this round's worker did not collect it. Give it an id that is stable.")
         for message in self._hear(worker):
             match message:
                 case messages.Judged():
-                    verdict = message.verdict
+                    verdict = replace(message.verdict, id=test)
                 case messages.Loaded(files):
                     self.loaded |= files
                 case messages.Finished(spent=True):
@@ -142,7 +146,8 @@ class Contender:
             now, ended = time.monotonic(), worker.process.wait(0)
             for message in worker.channel.arrived():
                 if isinstance(message, messages.Stopping):
-                    raise Stopped(self.plan.side, message.exit_code, message.reason)
+                    first = read_journal(self.plan.journal).stop or (message.exit_code, message.reason)
+                    raise Stopped(self.plan.side, *first)
                 if not worker.overdue:
                     yield message
             if ended:

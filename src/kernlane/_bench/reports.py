@@ -44,7 +44,7 @@ def print_summary(comparison: Comparison, out: Path) -> None:
     for name, *figures, finding in rows if comparison.benchmarks else ():
         print(name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), finding, sep="  ")
     for each in comparison.benchmarks:
-        if each.finding in _EXPLAINED:
+        if each.finding in (*_EXPLAINED, Finding.SKIPPED):
             say(f"{each.finding.value}: {each.id}: {each.message.partition(os.linesep)[0]}")
     for note in comparison.notes:
         say(f"note: {note}")

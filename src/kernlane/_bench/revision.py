@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernlane._errors import UsageError
 from kernlane._files import remove, write_atomically
-from kernlane._git import GitError, git
+from kernlane._git import GitError, git, top_of
 
 _GITLINK = "160000"
 _FETCH = "Fetch it first. In GitHub Actions, check out with fetch-depth: 0."
@@ -24,18 +24,18 @@ def resolve(root: Path, ref: str) -> str:
         raise UsageError(f"--base: {ref!r} is not a commit of this repository. {_FETCH}") from error
 
 
-def export(root: Path, commit: str, home: Path) -> Path:
-    """Bring the copy in `home` to `commit`, and give the project's root in it.
+def export(root: Path, commit: str, home: Path) -> tuple[Path, Path]:
+    """Bring the copy in `home` to `commit`, and give its top and the project's root in it.
 
     Only files that differ are written, so the copy's next build is incremental.
     """
-    top = Path(git(root, "rev-parse", "--show-toplevel"))
+    top = top_of(root)
     # Or else pytest would go on upwards, and give a base that has no settings those of the working tree.
     write_atomically(home / "pytest.ini", "[pytest]\n")
     _export_tree(top, commit, home / "tree", home / "indexes")
     if not (copy := home / "tree" / root.relative_to(top)).is_dir():
         raise UsageError(f"--base: {commit[:12]} has no folder {root.relative_to(top)}. Name a commit that has.")
-    return copy
+    return home / "tree", copy
 
 
 def _export_tree(repository: Path, commit: str, tree: Path, indexes: Path) -> None:

@@ -83,6 +83,14 @@ class Scores:
         self._refuted.update(refuted)
         return refuted
 
+    def drop_untried(self) -> None:
+        """After an interruption: forget each test that a side has yet to run, unless it has broken."""
+        cards = (self.base, self.current)
+        waiting = {test for card in cards for test in card.listed if card.runs(test) and not card.times[test]}
+        broken = {test for test, verdict in self.current.out.items() if verdict.outcome.is_failure}
+        for card in cards:
+            card.listed = [test for test in card.listed if test not in waiting or test in broken]
+
     def findings(self) -> tuple[Benchmark, ...]:
         tests, risk = self.tests, self._risk()
         explained = set(map(self.current.trouble_with, tests))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,19 +17,32 @@ from kernlane._files import remove
 class Side:
     name: str
     project: Project
+    tree: Path
+    """The top of this side's files. The project may be in a folder of it."""
     working_tree: Path
-    """The root of the project that the user works in. For the current side, that is its own."""
+    """The top of the repository that the user works in. For the current side, that is its own."""
     content: str
     """It differs wherever the files do."""
 
     def own(self, path: str | Path) -> Path:
         """This side's counterpart of a path in the working tree. Any other path stays as it is."""
         path = Path(path).resolve()
-        return self.project.root / path.relative_to(self.working_tree) if self._is_source(path) else path
+        return self.tree / path.relative_to(self.working_tree) if self._is_source(path) else path
+
+    def own_argument(self, argument: str) -> str:
+        """One of pytest's, which may be an absolute path, or give one after ``=``."""
+        found = re.fullmatch(r"(-[^/]*=)?(/.*?)(::.*)?", argument)
+        if not found or self.tree == self.working_tree:
+            return argument
+        return f"{found[1] or ''}{self.own(found[2])}{found[3] or ''}"
+
+    def common_id(self, test: str) -> str:
+        """As the working tree would have it: a parameter may be the path of a file."""
+        return test.replace(str(self.tree), str(self.working_tree))
 
     def paths(self, arguments: Sequence[str]) -> list[str]:
         """The base gets whole files, since pytest would refuse the id of a test that it lacks."""
-        if self.project.root == self.working_tree:
+        if self.tree == self.working_tree:
             return list(arguments)
         files = dict.fromkeys(self.own(argument.partition("::")[0]) for argument in arguments)
         return [str(file) for file in files if file.exists()]
@@ -47,23 +61,30 @@ class Side:
     def environment(self, inherited: Mapping[str, str], caches: Path) -> dict[str, str]:
         env = {name: value for name, value in inherited.items() if not name.startswith("PYTEST_XDIST_")}
         env |= {name: str(caches / name) for name in (*JIT_CACHES, *self.project.settings.coverage.jit_caches)}
+        env["PWD"] = str(self.folder)
         ours, *others = env["PYTHONPATH"].split(os.pathsep)
         return {**env, "PYTHONPATH": os.pathsep.join([ours, *(str(self.own(entry)) for entry in others)])}
 
     def check_origins(self, loaded: Iterable[str]) -> None:
         """Refuse a base that ran the working tree's code, which would make any change look harmless."""
-        for file in sorted(loaded) if self.project.root != self.working_tree else ():
+        for file in sorted(loaded) if self.tree != self.working_tree else ():
             if self._is_source(Path(file)):
                 raise BuildError(
                     f"the base loaded {file} from the working tree, so it would be compared with itself. Uninstall "
-                    "the editable copy, or have Kernlane build the project: see tool.kernlane.build."
+                    "the editable copy, have Kernlane build the project (tool.kernlane.build), or find the file "
+                    "relative to the test's own."
                 )
 
     def _is_source(self, path: Path) -> bool:
-        """As opposed to what an environment, a cache or Kernlane keeps inside the working tree."""
+        """As opposed to what an environment, a cache or Kernlane keeps inside the working tree.
+
+        Outside the project only what this side has too counts, since the repository may be a whole home folder.
+        """
         if not path.is_relative_to(self.working_tree):
             return False
         inside = path.relative_to(self.working_tree)
+        if not ((own := self.tree / inside).is_relative_to(self.project.root) or own.exists()):
+            return False
         folders = (self.working_tree / folder for folder in (inside, *inside.parents[:-1]) if folder.parts)
         return not any(folder.name == ".kernlane" or _is_installed(folder) for folder in folders)
 

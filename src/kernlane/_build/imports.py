@@ -19,13 +19,14 @@ def describe_imports(root: Path, stage: Stage | None, path: Path, *, insist: boo
     folders = [str(folder) for folder in (root / "src", root) if folder.is_dir()]
     homes: dict[str, str] = {}
     sources: dict[str, str] = {}
-    for home in (root, root / "python", root / "src") if insist else (root / "src",) if stage else ():
+    insisted = [str(home) for home in (root / "src", root / "python", root)] if insist else []
+    for home in reversed(insisted) if insist else (root / "src",) if stage else ():
         homes |= {module.name: str(home) for module in pkgutil.iter_modules([str(home)]) if module.ispkg}
     if stage:
         homes |= dict.fromkeys(stage.names, str(stage.site))
         sources = {str(copy): str(source) for copy, source in stage.sources.items() if copy.suffix == ".py"}
         folders.append(str(stage.site))
-    path.write_text(json.dumps({"homes": homes, "sources": sources, "fallback": folders}))
+    path.write_text(json.dumps({"homes": homes, "sources": sources, "insisted": insisted, "fallback": folders}))
     return {"KERNLANE_IMPORTS": str(path)}
 
 

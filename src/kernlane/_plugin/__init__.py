@@ -1,11 +1,12 @@
 """What happens inside a pytest process.
 
-pytest loads this module wherever Kernlane is installed, so it declares the markers and the fixtures, and does nothing
-else. ``kernlane run`` adds the rest through `in_run`. PYTEST_DONT_REWRITE
+pytest loads this module wherever Kernlane is installed, so it declares the markers and the fixtures, keeps pytest out
+of Kernlane's own folder, and does nothing else. ``kernlane run`` adds the rest through `in_run`. PYTEST_DONT_REWRITE
 """
 
 import sys
 from collections.abc import Callable, Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -18,6 +19,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "large_shape: uses large tensors")
     config.addinivalue_line("markers", "autotune: tunes a kernel")
     config.addinivalue_line("markers", "manual: `kernlane run` leaves it out, unless given --manual")
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """It holds copies of tests, and a project's own ``norecursedirs`` may not name hidden folders."""
+    return collection_path.name == ".kernlane" or None
 
 
 @pytest.hookimpl(wrapper=True)

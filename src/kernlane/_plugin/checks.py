@@ -26,9 +26,6 @@ class Checks:
         self.partial = False
         """Set where this process collects only some of the run's files, and so can't judge the exclusions."""
 
-    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        return collection_path == self._plan.project.state or None
-
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
         try:

@@ -5,9 +5,11 @@ import sys
 from collections.abc import Generator
 
 import pytest
+from _pytest.config import ConftestImportFailure
 
 import kernlane
 from kernlane._build.imports import mapped_files
+from kernlane._errors import ExitCode
 from kernlane._plugin import in_run, timing
 from kernlane._plugin.marker import declaration_of
 from kernlane._plugin.verdicts import judge_collection, judge_test
@@ -18,9 +20,16 @@ from kernlane._pool.preload import settings_read_at_import
 FIXTURES = ("time_kernel", "benchmark")
 
 # pytest-benchmark's options: a suite's usual ones would skip the timing, or write into the working tree.
-_OVERRIDES = {"enable": True, "skip": False, "autosave": False, "save": None, "compare": (), "compare_fail": None}
+_OVERRIDES = {
+    "enable": True,
+    "skip": False,
+    "only": False,
+    "autosave": False,
+    "save": None,
+    "compare": (),
+    "compare_fail": None,
+}
 _OURS = kernlane.__path__[0] + os.sep
-_ITS_DEFAULT_SECONDS = 1.0
 _SECONDS_FOR_EACH_ROUND = "0.1"
 
 
@@ -30,7 +39,25 @@ class Benchmarking:
         self._is_base = is_base
         self._before_conftests = dict(os.environ)
         self._loaded: set[str] = set()
+        self._executed: set[str] = set()
+        self._has_max_time = False
         self._reports: list[pytest.TestReport] = []
+        sys.addaudithook(self._note_execution)  # On both sides, so that it costs them the same.
+
+    def _note_execution(self, event: str, arguments: tuple[object, ...]) -> None:
+        """A file that is run by its path leaves no trace in ``sys.modules``."""
+        if event == "exec" and (file := getattr(arguments[0], "co_filename", "")).startswith(os.sep):
+            self._executed.add(file)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_load_initial_conftests(self, args: list[str]) -> Generator[None, object, object]:
+        self._has_max_time = any(argument.startswith("--benchmark-max-time") for argument in args)
+        try:
+            return (yield)
+        except ConftestImportFailure as error:
+            code = ExitCode.NOTHING_RAN if self._is_base else ExitCode.GATE_MISSED
+            self._forwarder.send(messages.Stopping(code, f"no benchmark can run, since a conftest raised {error}"))
+            raise
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
@@ -38,7 +65,7 @@ class Benchmarking:
             self._forwarder.send(messages.Settings(settings))
         if hasattr(config.option, "benchmark_max_time"):
             vars(config.option).update({f"benchmark_{name}": value for name, value in _OVERRIDES.items()})
-            if float(config.option.benchmark_max_time) == _ITS_DEFAULT_SECONDS:
+            if not self._has_max_time:
                 config.option.benchmark_max_time = _SECONDS_FOR_EACH_ROUND
         config.stash[in_run.CHECKS].partial = self._is_base  # An exclusion may name what the base lacks.
         return (yield)
@@ -73,5 +100,6 @@ class Benchmarking:
         self._forwarder.send(messages.Judged(judge_test(reports, ())))
         modules = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
         files = {file for file in modules if isinstance(file, str)} | {file for file in mapped_files() if ".so" in file}
+        files |= self._executed
         self._forwarder.send(messages.Loaded(frozenset(f for f in files - self._loaded if not f.startswith(_OURS))))
         self._loaded |= files

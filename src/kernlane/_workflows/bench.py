@@ -23,7 +23,7 @@ from kernlane._devices.discovery import find_devices
 from kernlane._devices.leasing import holding
 from kernlane._devices.ledger import Ledger
 from kernlane._devices.meter import Meter
-from kernlane._errors import ExitCode, GateError, KernlaneError, MissingError, NothingRan
+from kernlane._errors import Cancelled, ExitCode, GateError, KernlaneError, MissingError, NothingRan, TimeLimitReached
 from kernlane._files import locked, scratch_folder
 from kernlane._journal import read_journal
 from kernlane._plan import Plan
@@ -63,7 +63,7 @@ class _Bench:
         self._request = request
         self._home = project.state / "bench"
         self._scores = Scores(request.threshold)
-        self._entered: list[tuple[Side, Built, Contender]] = []
+        self._entered: list[tuple[Built, Contender]] = []
         self.comparison = Comparison(ExitCode.OK, request.threshold, size=request.size)
 
     def add(self, *notes: str, **fields: Any) -> None:
@@ -82,9 +82,13 @@ class _Bench:
         for side, card in ((base, self._scores.base), (current, self._scores.current)):
             if side.paths(paths) or not paths:
                 self._enter(side, side.paths(paths), devices, card, held)
-        self._time(devices, paths, held)
-        self._check_what_was_loaded()
-        self.add(benchmarks=self._scores.findings())
+        try:
+            self._time(devices, paths, held)
+        except (Cancelled, TimeLimitReached):
+            self._scores.drop_untried()
+            self._conclude()
+            raise
+        self._conclude()
         _hold_to_the_gate(self.comparison)
 
     def _find_devices(self) -> Pin:
@@ -96,9 +100,10 @@ class _Bench:
     def _sides(self, commit: str) -> tuple[Side, Side]:
         root = self._project.root
         snapshot = Snapshot.take(root, str(_git.head(root)))
-        self.add(base=commit, current=snapshot.commit, dirty=bool(_git.digest_of_edits(root)))
-        copy = project_at(revision.export(root, commit, self._home))
-        return Side("base", copy, root, commit), Side("current", self._project, root, repr(snapshot))
+        self.add(base=commit, current=snapshot.commit, dirty=bool(snapshot.edits))
+        top, (tree, copy) = _git.top_of(root), revision.export(root, commit, self._home)
+        base = Side("base", project_at(copy), tree, top, commit)
+        return base, Side("current", self._project, top, top, repr(snapshot))
 
     def _enter(self, side: Side, paths: Sequence[str], devices: Pin, card: Card, held: ExitStack) -> None:
         asked, root = self._request, side.project.root
@@ -108,9 +113,10 @@ class _Bench:
             built = held.enter_context(building(side.project, coverage=False))
         except KernlaneError as error:
             raise type(error)(f"in the {side.name} revision: {error}") from error
+        pytest_args = (f"--rootdir={root}", *map(side.own_argument, asked.pytest_args))
         plan = Plan(
             side.project,
-            RunRequest(timeout=asked.timeout, manual="include", pytest_args=(f"--rootdir={root}", *asked.pytest_args)),
+            RunRequest(timeout=asked.timeout, manual="include", pytest_args=pytest_args),
             held.enter_context(scratch_folder(self._project.state / "runs")),
             tuple(paths),
             devices,
@@ -121,11 +127,11 @@ class _Bench:
         caches = side.claim_caches(self._home / "caches")
         env = side.environment(environment_for(plan, built), caches)
         env |= _host.thread_environment(_host.cpu_count(), 1, env)
-        contender = held.enter_context(closing(Contender(plan, env, side.folder, caches, card)))
-        self._entered.append((side, built, contender))
+        contender = held.enter_context(closing(Contender(side, plan, env, caches, card)))
+        self._entered.append((built, contender))
 
     def _time(self, devices: Pin, paths: Sequence[str], held: ExitStack) -> None:
-        contenders = [contender for _, _, contender in self._entered]
+        contenders = [contender for _, contender in self._entered]
         for contender in contenders:
             contender.await_imports()
         need = Need(count=self._request.count if devices else 0, exclusive=True)
@@ -138,16 +144,20 @@ class _Bench:
             contender.seat(lease, pin)
             held.callback(contender.kill)  # Before the lease is let go.
         rounds = Rounds(self._scores, contenders, alone=any(device.one_process for device in pin))
-        rounds.play(self._request.max_rounds, lambda test: _is_named(self._project.root, test, paths))
-        self.add(*rounds.notes)
+        try:
+            rounds.play(self._request.max_rounds, lambda test: _is_named(self._project.root, test, paths))
+        finally:
+            self.add(*rounds.notes)
 
-    def _check_what_was_loaded(self) -> None:
-        for side, built, contender in self._entered:
+    def _conclude(self) -> None:
+        """There are findings only if each side ran its own code."""
+        for built, contender in self._entered:
             account = read_journal(contender.plan.journal)
             self.add(*account.notes)
-            side.check_origins(contender.loaded)
+            contender.side.check_origins(contender.loaded)
             if built.stage:
                 check_origins(built.stage, account.native_modules)
+        self.add(benchmarks=self._scores.findings())
 
 
 def _is_named(root: Path, test: str, arguments: Sequence[str]) -> bool:
