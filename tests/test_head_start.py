@@ -2,6 +2,8 @@
 
 import pytest
 
+from samples import NATIVE
+
 NUMPY = """
     import os
     from signal_box import log
@@ -74,4 +76,19 @@ def test_triton_is_preloaded_unless_a_file_may_set_its_variables(project, instal
         def test_it(): assert PRELOADED is {preloaded}
         """
     )
+    project.run().expect(0, "1 passed")
+
+
+def test_a_module_in_a_folder_that_the_build_makes(project):
+    project.env["PYTHONPATH"] = str(project.root / "made")
+    generating = 'file(WRITE "${CMAKE_SOURCE_DIR}/made/generated.py" "")'
+    project.write({**NATIVE, "CMakeLists.txt": NATIVE["CMakeLists.txt"] + generating}, conftest="import generated")
+    project.run().expect(0, "1 passed")
+
+
+def test_a_library_in_a_folder_that_the_build_makes(project):
+    project.env["LD_LIBRARY_PATH"] = str(project.root / "made")
+    placing = 'set_target_properties(demo PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_SOURCE_DIR}/made")'
+    project.write({**NATIVE, "CMakeLists.txt": NATIVE["CMakeLists.txt"] + placing})
+    project.write(conftest="import ctypes\nassert ctypes.CDLL('libdemo.so').answer() == 42")
     project.run().expect(0, "1 passed")

@@ -72,19 +72,3 @@ def test_a_test_that_outlasts_its_history_does_not_hold_the_next_one_up(project)
     project.write(test_a="from signal_box import *\ndef test_1(): wait_for('2')\ndef test_2(): tell('2')")
     remember(project, {"test_a.py::test_1": 0.001, "test_a.py::test_2": 0.001})
     project.run("--workers", "2").expect(0, "2 passed")
-
-
-def test_workers_collect_side_by_side(project):
-    meet = """
-        from signal_box import *
-        tell(os.environ["PYTEST_XDIST_WORKER"]); wait_for("gw0"); wait_for("gw1")
-        def test_it(): pass
-    """
-    project.write(test_a=meet, test_b="def test_other(): pass")
-    project.run("--workers", "2").expect(0, "2 passed")
-
-
-def test_what_every_worker_meets_in_collection_is_reported_once(project):
-    project.write(test_a="raise ValueError", test_b="import os; os.abort()", test_c="def test_it(): pass")
-    run = project.run("--workers", "3").expect(1, "1 passed, 2 errors")
-    assert run.notes == ""

@@ -1,11 +1,15 @@
 """Quick tests are handed out many at a time, and each still has its own verdict."""
 
+import signal
+
 import pytest
+
+from harness import eventually
 
 # However slow the host is, the tests count as quick.
 ALWAYS_QUICK = """
     import kernlane._pool.worker as worker
-    worker._QUICK_SECONDS = worker._SECONDS_WITHOUT_ASKING = 1e6
+    worker._QUICK_SECONDS = worker.messages.SECONDS_WITHOUT_ASKING = 1e6
 """
 COUNT = 200
 GUILTY = 10
@@ -90,3 +94,33 @@ def test_shared_fixtures_last_as_long_as_under_plain_pytest(project):
     plain = project.log
     project.run("--workers", "1").expect(0)
     assert project.log == plain * 2
+
+
+def test_a_slow_test_does_not_keep_the_rest_from_other_workers(project):
+    test = f"""
+        import pytest
+        from signal_box import *
+        @pytest.mark.parametrize("i", range({COUNT}))
+        def test_it(i):
+            log(i)
+            while i == {GUILTY} and len(told("log").split()) < {COUNT}:
+                time.sleep(0.01)
+    """
+    project.write(conftest="import kernlane._pool.worker as worker\nworker._QUICK_SECONDS = 1e6", test_a=test)
+    project.run("--workers", "2", "--timeout", "60").expect(0, f"{COUNT} passed")
+    assert sorted(ran(project)) == list(range(COUNT))
+
+
+def test_every_test_that_ran_before_an_interruption_is_accounted_for(project):
+    test = """
+        import pytest
+        from signal_box import *
+        @pytest.mark.parametrize("i", range(5000))
+        def test_it(i): log(i); time.sleep(0.001)
+    """
+    project.write(conftest="import kernlane._pool.worker as worker\nworker._QUICK_SECONDS = 1e6", test_a=test)
+    started = project.start("run", "--workers", "1")
+    eventually(lambda: len(project.log) > 50)
+    started.process.send_signal(signal.SIGINT)
+    outcomes = started.finish().expect(2).outcomes
+    assert [name for name, each in outcomes.items() if each == "passed"] == [f"test_it[{i}]" for i in ran(project)]

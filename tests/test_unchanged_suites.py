@@ -249,3 +249,25 @@ def test_xdists_hook_for_telling_workers_things(project):
 def test_output_from_c_belongs_to_the_test_that_printed_it(project):
     project.write(test_a="import ctypes\ndef test_it(): ctypes.CDLL(None).printf(b'from C'); assert False")
     assert "from C" in project.run().expect(1).tests["test_it"]["output"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_file_that_a_plugin_leaves_open_is_flushed(project, workers):
+    conftest = """
+        class Logger:
+            def __init__(self, config): self.config, self.file = config, open("signals/log", "a")
+            def pytest_runtest_logstart(self, nodeid): print(nodeid, file=self.file)
+        def pytest_configure(config):
+            if not hasattr(config, "workerinput"):
+                config.pluginmanager.register(Logger(config))
+    """
+    project.write(conftest=conftest, test_a="def test_it(): pass")
+    project.run("--workers", workers).expect(0)
+    assert project.log == ["test_a.py::test_it"]
+
+
+def test_a_test_may_collect(project):
+    project.write(
+        test_a="def test_it(request): (m := request.node.parent).ihook.pytest_make_collect_report(collector=m)"
+    )
+    project.run().expect(0, "1 passed")

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import zlib
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
@@ -21,6 +22,8 @@ class Collection:
         self._forwarder = forwarder
         self._deselected: list[str] = []
         self._distribution = ""
+        self._is_over = False
+        """A test may collect too."""
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         config = session.config
@@ -48,7 +51,7 @@ class Collection:
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
         if problem := self._brief.fatal_imports.get(collector.nodeid):
             return pytest.CollectReport(collector.nodeid, "failed", problem, [])
-        if isinstance(collector, pytest.File | pytest.Directory):
+        if isinstance(collector, pytest.File | pytest.Directory) and not self._is_over:
             self._forwarder.send(messages.Collecting(collector.nodeid))
         return None
 
@@ -57,13 +60,16 @@ class Collection:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self) -> Generator[None, object, object]:
-        self._forwarder.send(messages.Collecting(None))
+        if not self._is_over:
+            self._forwarder.send(messages.Collecting(None))
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         tests = {item.nodeid: self._listing(item) for item in session.items if self._brief.lists_tests}
-        self._forwarder.send(messages.Ready(tuple(tests.values()), tuple(self._deselected), os.getsid(0)))
+        checksum = sum(zlib.crc32(item.nodeid.encode(errors="replace")) for item in session.items)
+        self._forwarder.send(messages.Ready(tuple(tests.values()), tuple(self._deselected), os.getsid(0), checksum))
+        self._is_over = True
         return (yield)
 
     def _listing(self, item: pytest.Item) -> messages.Listing:

@@ -125,6 +125,15 @@ class Crew:
         if not handle.running:
             handle.allow(self._limits.start)
 
+    def send_away(self, handle: Handle) -> None:
+        """One that is collecting finishes first: a kill could leave a file that it generates half written."""
+        if not handle.spent:
+            handle.spent = True
+            handle.channel.send(messages.Quit())
+            self._scheduler.leaving(handle.id)
+            if handle.ready:
+                handle.allow(self._limits.exit)
+
     def expect_exit(self, handle: Handle) -> None:
         self._scheduler_of(handle).leaving(handle.id)
         handle.allow(self._limits.exit)
@@ -132,7 +141,7 @@ class Crew:
     def listen(self) -> Iterator[tuple[Handle, object]]:
         """Wait briefly, and give each message with its sender. A worker's exit status, an int, comes after its last."""
         now = time.monotonic()  # All that was said by now is heard below, however long the hearing takes.
-        if self.handles and all(map(_is_hurrying, self.handles.values())):
+        if self.handles and all(handle.is_hurrying for handle in self.handles.values()):
             time.sleep(_NAP_SECONDS)  # Waking for each message would cost more than these tests do.
         ready = self._selector.select(POLL_SECONDS)
         ended = [key.data for key, _ in ready if key.fileobj is key.data.process]
@@ -178,8 +187,3 @@ class Crew:
         self._selector.close()
         for server in self._servers.values():
             server.close()
-
-
-def _is_hurrying(handle: Handle) -> bool:
-    """Whether it has tests to go on to, and so is not about to wait for an answer."""
-    return any(current.more for current in (*handle.assigned, handle.running) if current)

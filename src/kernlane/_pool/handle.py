@@ -34,12 +34,17 @@ class Running:
     began: float = field(default_factory=time.monotonic)
     worker: str = ""
     more: tuple[Job, ...] = ()
+    deciding: bool = False
     sampled_memory: int | None = None
     _paused: float = 0.0
     _held: float = 0.0
     _asked_at: float = 0.0
     _held_since: float | None = None
     _spans: list[Span] = field(default_factory=list)
+
+    def has_forfeited_more(self, heard_until: float) -> bool:
+        """Whether the worker is sure to find their time up, so that another may have them."""
+        return bool(self.more) and not self.deciding and heard_until - self.began > messages.SECONDS_WITHOUT_ASKING
 
     def acquiring(self, at: float) -> None:
         self._asked_at = at
@@ -105,6 +110,7 @@ class Handle:
         self.ready = False
         self.spent = False
         self.session = 0
+        self.checksum = 0
         self.shared = False
         """Whether anything else has been on its devices since its last test ended."""
         self.capture_files: list[int] = []
@@ -128,6 +134,11 @@ class Handle:
     @property
     def device_ids(self) -> list[str]:
         return [device.id for device in self.brief.pin]
+
+    @property
+    def is_hurrying(self) -> bool:
+        """Whether it has tests to go on to, and so is not about to wait for an answer."""
+        return any(current.more for current in (*self.assigned, self.running) if current)
 
     def start_test(self, location: messages.Location, waited: float) -> Running:
         assignment = self.assigned.popleft()

@@ -1,5 +1,6 @@
 """Brings a process that started before the build into the run, as ``sitecustomize`` does the later ones."""
 
+import importlib
 import os
 import sys
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ def join_the_run(before: Mapping[str, str], env: Mapping[str, str]) -> None:
     if "KERNLANE_COVERAGE" in env.keys() - before.keys():
         recording.start(env["KERNLANE_COVERAGE"])
     finder.install(env["KERNLANE_IMPORTS"])
+    importlib.invalidate_caches()  # The build may have made a folder that is on the path.
 
 
 def has_imported_too_soon(root: Path) -> bool:

@@ -6,8 +6,9 @@ The command imports this first of all, so it must stay light.
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from kernlane import _boot, _processes
@@ -33,17 +34,32 @@ class Go:
 
 
 class Launch:
-    def __init__(self, process: _processes.Kept, channel: Channel) -> None:
-        self.process = process
-        self._channel = channel
+    """Until it is told to go, the process runs none of the project's code."""
 
-    def go(self, plan: Path, env: Mapping[str, str]) -> None:
-        self._channel.send(Go(plan, env))
+    def __init__(self, project: Project, request: RunRequest, held: ExitStack) -> None:
+        self._start = partial(held.enter_context, _started(project, request))
+        self._early = None if _awaits_a_library_folder(project.root) else self._start()
+
+    def go(self, plan: Path, env: Mapping[str, str]) -> _processes.Kept:
+        process, channel = self._early or self._start()
+        channel.send(Go(plan, env))
+        return process
 
 
 @contextmanager
 def launching(project: Project, request: RunRequest) -> Iterator[Launch]:
-    """Until it is told to go, the process runs none of the project's code."""
+    with ExitStack() as held:
+        yield Launch(project, request, held)
+
+
+def _awaits_a_library_folder(root: Path) -> bool:
+    """The build may make it, and the dynamic loader never looks again for one that it has missed."""
+    folders = (Path(entry).resolve() for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    return any(folder.is_relative_to(root) and not folder.exists() for folder in folders)
+
+
+@contextmanager
+def _started(project: Project, request: RunRequest) -> Iterator[tuple[_processes.Kept, Channel]]:
     withheld = (*_ALWAYS_OURS, *(_OURS_WITH_COVERAGE if request.coverage else ()))
     env = {name: value for name, value in os.environ.items() if name not in withheld}
     env["PYTHONPATH"] = _boot.python_path(env)
@@ -53,4 +69,4 @@ def launching(project: Project, request: RunRequest) -> Iterator[Launch]:
         process = _processes.start(_processes.python_command("kernlane._pool.session", str(theirs.fileno())), env)
     with closing(process), closing(Channel(ours)) as channel:
         channel.send(Opening(project, request))
-        yield Launch(process, channel)
+        yield process, channel

@@ -13,6 +13,8 @@ DUMP_STACKS = signal.SIGRTMAX - 1
 
 Location = tuple[str, int | None, str]
 
+SECONDS_WITHOUT_ASKING = 0.2  # Which is how much longer another run may have to wait for the device.
+
 
 # From the controller
 
@@ -43,6 +45,7 @@ class Run:
     test: str
     then: str | None
     more: tuple[str, ...] = ()
+    """It may go on to these for `SECONDS_WITHOUT_ASKING`."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,8 @@ class Ready:
     deselected: tuple[str, ...]
     session: int
     """The session id that the worker shares with its children."""
+    checksum: int
+    """Of the ids that it collected, in any order."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +124,11 @@ class Asking:
     at: float
     quick: bool = False
     """Whether its tests take so little time that asking for each would count."""
+
+
+@dataclass(frozen=True)
+class Deciding:
+    """It is about to go on to the next of its `Run.more`, unless it finds that their time is up."""
 
 
 @dataclass(frozen=True)

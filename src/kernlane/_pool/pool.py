@@ -4,7 +4,6 @@ import itertools
 import math
 import signal
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -26,12 +25,13 @@ from kernlane._pool.pacing import Pacing
 from kernlane._pool.replay import Replay
 from kernlane._pool.rulings import Rulings
 from kernlane._pool.scheduler import Scheduler
-from kernlane._pool.spares import spare_jobs
+from kernlane._pool.spares import Spares
 from kernlane._pool.startup import StartUp
 from kernlane._signals import CANCEL, OUT_OF_TIME, handling
 from kernlane._text import printable
 
 _DISPATCH_EVERY = 0.02
+_CATCH_UP_SECONDS = 1.0
 _ANNOUNCE_AFTER = 1.0
 _ANNOUNCE_EVERY = 60.0
 
@@ -52,7 +52,7 @@ class Pool:
             self._rulings.on_verdict = self._ahead.learn
         briefing = Briefing(session.config, plan, workers)
         self._crew = Crew(plan, self._scheduler, self._ahead.scheduler if self._ahead else None, server, briefing)
-        self._spares = spare_jobs(plan, session.config, workers)
+        self._spares = Spares(plan, session.config, workers, self._scheduler, self._crew)
         self._start_up = StartUp(plan, briefing, self._rulings, self._replay, self._journal)
         self._signal: int | None = None
         self._announced_at = -math.inf
@@ -62,15 +62,17 @@ class Pool:
         self._dispatched_at = 0.0
 
     def run(self) -> None:
-        self._scheduler.add([*listing_jobs(self._plan), *self._spares])
+        self._scheduler.add([*listing_jobs(self._plan), *self._spares.jobs])
         self._scheduler.expects_more = True
         # A signal only sets a flag, so that it can't fall between a verdict and its record.
         with handling((*CANCEL, OUT_OF_TIME), lambda number, _frame: setattr(self, "_signal", number)):
             try:
                 while not self._is_done() and not self._signal:
                     self._step()
+                if self._signal:
+                    self._catch_up()
                 if self._signal == OUT_OF_TIME:
-                    self._name_the_unfinished()
+                    self._rulings.out_of_time(self._crew.handles.values())
             finally:
                 self._crew.dismiss()
                 if self._ahead:
@@ -85,6 +87,7 @@ class Pool:
     def _step(self) -> None:
         if not self._crew.can_fork(self._journal):
             return
+        self._spares.tend()
         if self._rulings.stopping or self._session.shouldfail or self._session.shouldstop:
             self._rulings.stopping = True
             self._scheduler.expects_more = False
@@ -96,12 +99,28 @@ class Pool:
             self._has_news, self._dispatched_at = False, time.monotonic()
             self._crew.dispatch()
             self._announce_wait()
-        for handle, message in self._crew.listen() if not self._is_done() else ():
+        if not self._is_done():
+            self._listen()
+
+    def _listen(self) -> None:
+        now = time.monotonic()
+        for handle, message in self._crew.listen():
             self._has_news |= not _is_routine(message)
             if self._ahead and handle.brief.ahead:
                 self._ahead.hear(handle, message, self._crew)
             else:
                 self._hear(handle, message)
+        for handle in self._crew.handles.values():
+            if handle.running and not handle.overdue and handle.running.has_forfeited_more(now):
+                self._take_back(handle.running)
+
+    def _catch_up(self) -> None:
+        """Workers with quick tests are ahead of what has been heard. Each stops after a test, or is in a slow one."""
+        self._rulings.stopping = True
+        hurrying = [handle for handle in self._crew.handles.values() if handle.is_hurrying]
+        deadline = time.monotonic() + _CATCH_UP_SECONDS
+        while time.monotonic() < deadline and any(handle.running or handle.assigned for handle in hurrying):
+            self._step()
 
     def _announce_wait(self) -> None:
         """Waiting for this run's own tests is routine, and goes unsaid."""
@@ -147,6 +166,8 @@ class Pool:
                 handle.pause_clock(at)
                 self._take_back(handle.running)
                 self._scheduler.asked(handle.id, quick=quick)
+            case messages.Deciding() if handle.running:
+                handle.running.deciding = True
             case messages.Acquiring(at) if handle.running:
                 handle.pause_clock(at)
                 handle.running.acquiring(at)
@@ -156,7 +177,12 @@ class Pool:
                 self._scheduler.released(handle.id)
 
     def _on_ready(self, handle: Handle, ready: messages.Ready) -> None:
-        handle.ready, handle.session = True, ready.session
+        handle.ready, handle.session, handle.checksum = True, ready.session, ready.checksum
+        self._spares.vet(handle)
+        if handle.spent:
+            handle.assigned.clear()
+            self._crew.expect_exit(handle)
+            return
         if handle.brief.lists_tests:
             self._wait_to_collect = handle.assigned[0].waited
         if (jobs := self._start_up.ready(handle, ready)) is not None:
@@ -216,6 +242,8 @@ class Pool:
             self._rulings.died(handle, handle.running, handle.remains(status))
         elif not handle.ready:
             self._start_up.died(handle, handle.remains(status))
+            if handle.brief.lists_tests and self._spares.start_over():
+                return
         elif status:
             self._on_death_at_exit(handle, status)
         for unstarted in handle.assigned:
@@ -230,27 +258,11 @@ class Pool:
         else:
             self._journal.stopped(ExitCode.TESTS_FAILED, problem)
 
-    def _name_the_unfinished(self) -> None:
-        """At the time limit, give each running test a verdict that shows where it was."""
-        self._rulings.stopping = True
-        ours = (handle for handle in self._crew.handles.values() if not handle.brief.ahead)
-        busy = [handle for handle in ours if handle.running or not handle.ready]
-        for handle in busy:
-            handle.dump_stacks()
-        deadline = time.monotonic() + 1
-        while time.monotonic() < deadline and not all(handle.has_dumped() for handle in busy):
-            time.sleep(0.01)
-        for handle in busy:
-            remains = replace(handle.remains(-signal.SIGKILL), cause="was still running when the time limit ran out")
-            if handle.running:
-                self._rulings.died(handle, handle.running, remains)
-                self._journal.started(handle.running.job.key)  # It has a verdict, and still runs.
-            elif handle.collecting:
-                self._journal.note(remains.explain(f"the import of {handle.collecting}"))
-
 
 def _is_routine(message: object) -> bool:
     """Whether it leaves the scheduler with nothing new to decide."""
     if isinstance(message, messages.Finished):
         return message.goes_on
-    return isinstance(message, (messages.Reported, messages.Started, messages.Allow, messages.Warned))
+    return isinstance(
+        message, (messages.Reported, messages.Started, messages.Allow, messages.Deciding, messages.Warned)
+    )

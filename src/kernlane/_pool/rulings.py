@@ -1,9 +1,10 @@
 """Decides whether an attempt's verdict stands, or the test runs again: alone, on another device, or as a retry."""
 
 import itertools
+import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import pytest
@@ -52,6 +53,24 @@ class Rulings:
             running.job.id, running.location, handle.events, handle.device_ids, remains, seconds
         )
         self._conclude(handle, running, *judged)
+
+    def out_of_time(self, handles: Iterable[Handle]) -> None:
+        """Give each running test a verdict that shows where it was."""
+        self.stopping = True
+        ours = (handle for handle in handles if not handle.brief.ahead)
+        busy = [handle for handle in ours if handle.running or not handle.ready]
+        for handle in busy:
+            handle.dump_stacks()
+        deadline = time.monotonic() + 1
+        while time.monotonic() < deadline and not all(handle.has_dumped() for handle in busy):
+            time.sleep(0.01)
+        for handle in busy:
+            remains = replace(handle.remains(-signal.SIGKILL), cause="was still running when the time limit ran out")
+            if handle.running:
+                self.died(handle, handle.running, remains)
+                self._journal.started(handle.running.job.key)  # It has a verdict, and still runs.
+            elif handle.collecting:
+                self._journal.note(remains.explain(f"the import of {handle.collecting}"))
 
     def drop_impossible(self) -> None:
         if self._broken and self._scheduler.drop_impossible():

@@ -49,7 +49,7 @@ def main(descriptor: str) -> None:
             return
     join_the_run(before, go.env)
     _run(load_plan(str(go.plan)), head_start)
-    gc.freeze()  # Python would search all the reports for cycles as it exits.
+    gc.unfreeze()  # Or a file that a plugin has left open would never be flushed.
 
 
 def _head_start(opening: Opening) -> HeadStart:

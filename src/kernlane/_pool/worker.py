@@ -37,7 +37,6 @@ from kernlane._processes import leave
 __tracebackhide__ = True
 
 _QUICK_SECONDS = 0.01
-_SECONDS_WITHOUT_ASKING = 0.2  # Which is how much longer another run may have to wait for the device.
 
 
 def serve(plan: Plan, brief: messages.Brief, channel: Channel) -> None:
@@ -165,10 +164,12 @@ class _Worker:
             return messages.Wait()
         if session.shouldfail or session.shouldstop or item.config.stash[in_run.GUARD].sticky_error():
             return messages.Wait()
-        now, order = monotonic(), self._order
-        if order.more and failure is None and now - self._ordered_at < _SECONDS_WITHOUT_ASKING:
-            self._goes_on = True
-            return messages.Run(order.more[0], order.then, order.more[1:])
+        if (order := self._order).more and failure is None:
+            self._forwarder.send(messages.Deciding())  # Before the clock is read: see `Running.has_forfeited_more`.
+            if monotonic() - self._ordered_at < messages.SECONDS_WITHOUT_ASKING:
+                self._goes_on = True
+                return messages.Run(order.more[0], order.then, order.more[1:])
+        now = monotonic()
         self._forwarder.send(messages.Asking(now, quick=now - self._ordered_at < self._ran_since * _QUICK_SECONDS))
         return self._receive() or messages.Wait()
 

@@ -29,8 +29,7 @@ def run_tests(
     plan.save()
     interruption, journal = None, JournalReader(plan.journal)
     oom_kills = _processes.oom_kills()
-    launch.go(plan.file, env)
-    pytest = launch.process
+    pytest = launch.go(plan.file, env)
     try:
         with interruptions.allowed():
             while not pytest.wait(_CHORE_SECONDS):
