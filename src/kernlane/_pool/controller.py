@@ -53,6 +53,12 @@ class Controller:
             self._server.restart_with(settings)  # A conftest has set them, counting on coming before torch.
         return (yield)
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_unconfigure(self, config: pytest.Config) -> None:
+        """Python would search all the reports for cycles, several times, as it exits."""
+        if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+            terminal.stats.clear()
+
     def pytest_report_header(self) -> str:
         workers = plural(self._workers, "worker")
         return f"kernlane: up to {workers}, OMP_NUM_THREADS={self._threads}, seed {self._plan.request.seed}"
