@@ -18,6 +18,7 @@ from kernlane import _processes
 
 PYTEST = (sys.executable, "-m", "pytest", "-q")
 KERNLANE = (sys.executable, "-m", "kernlane", "run")
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)

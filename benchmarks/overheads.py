@@ -12,14 +12,13 @@ import tempfile
 from pathlib import Path
 
 import psutil
-from contest import KERNLANE, PYTEST, Contender, Contest, in_turns
+from contest import KERNLANE, ONE_THREAD, PYTEST, Contender, Contest, in_turns
 
 from kernlane import _host
 from kernlane._coverage.lines import read_lcov
 
 ROOT = Path(__file__).resolve().parents[1]
 ON_THE_CPU = ("-k", "not default and not schedule")  # Kernlane would compile these, which plain pytest can't.
-ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def race(contenders: list[Contender], repeats: int) -> Contest:

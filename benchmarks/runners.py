@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from contest import KERNLANE, PYTEST, Contender, Contest, in_turns
+from contest import KERNLANE, ONE_THREAD, PYTEST, Contender, Contest, in_turns
 
 from kernlane import _host
 from kernlane._devices import nvml
@@ -20,7 +20,6 @@ from kernlane._devices.ledger import Ledger
 from kernlane._units import MIB
 
 PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin,pytest_forked"}
-ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 CACHES = ("TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "CUDA_CACHE_PATH")
 OURS = "kernlane run"
 

@@ -28,6 +28,10 @@ def say_aside(message: str) -> None:
     print(f"kernlane: {printable(message)}", file=sys.stderr, flush=True)
 
 
+def print_error(message: str) -> None:
+    say_aside(f"error: {message}")
+
+
 def printable(text: str) -> str:
     """Spell out as ``\\x1b`` whatever a report or a terminal could not hold as text."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

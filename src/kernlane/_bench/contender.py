@@ -46,6 +46,7 @@ class Contender:
         """Of the files that gave no test, in the last worker's collection."""
         self.loaded: set[str] = set()
         self._caches = caches
+        self._journal = Journal(plan.journal)
         self._own_ids: dict[str, str] = {}
         self._limits = Limits.of(plan.request)
         self._fatal_imports: dict[str, str] = {}
@@ -63,8 +64,7 @@ class Contender:
         self.plan.save()
 
     def await_imports(self) -> None:
-        journal = Journal(self.plan.journal)
-        while not self._server.is_ready(POLL_SECONDS, self._limits.start, journal):
+        while not self._server.is_ready(POLL_SECONDS, self._limits.start, self._journal):
             pass
 
     def start(self) -> Handle:

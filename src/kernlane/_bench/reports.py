@@ -8,8 +8,8 @@ from kernlane._bench.chart import to_svg
 from kernlane._bench.comparison import RISK, Benchmark, Comparison, Finding
 from kernlane._files import write_atomically
 from kernlane._reports.markup import block, cell, code
-from kernlane._reports.terminal import print_error
-from kernlane._text import format_seconds, plural, printable, say
+from kernlane._reports.terminal import nearby
+from kernlane._text import format_seconds, plural, print_error, printable, say
 
 FILES = ("bench.md", "bench.json", "bench.svg")
 
@@ -48,8 +48,7 @@ def print_summary(comparison: Comparison, out: Path) -> None:
             say(f"{each.finding.value}: {each.id}: {each.message.partition(os.linesep)[0]}")
     for note in comparison.notes:
         say(f"note: {note}")
-    nearby = min(str(out), os.path.relpath(out), key=len)
-    say(f"{comparison.headline} in {comparison.seconds:.1f} s; reports are in {nearby}")
+    say(f"{comparison.headline} in {comparison.seconds:.1f} s; reports are in {nearby(out)}")
     if comparison.reason:
         print_error(comparison.reason)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernlane._errors import UsageError
 from kernlane._files import remove, write_atomically
-from kernlane._git import GitError, git, top_of
+from kernlane._git import GitError, git
 
 _GITLINK = "160000"
 _FETCH = "Fetch it first. In GitHub Actions, check out with fetch-depth: 0."
@@ -24,12 +24,11 @@ def resolve(root: Path, ref: str) -> str:
         raise UsageError(f"--base: {ref!r} is not a commit of this repository. {_FETCH}") from error
 
 
-def export(root: Path, commit: str, home: Path) -> tuple[Path, Path]:
+def export(top: Path, root: Path, commit: str, home: Path) -> tuple[Path, Path]:
     """Bring the copy in `home` to `commit`, and give its top and the project's root in it.
 
-    Only files that differ are written, so the copy's next build is incremental.
+    `top` and `root` are the working tree's. Only files that differ are written, so the next build is incremental.
     """
-    top = top_of(root)
     # Or else pytest would go on upwards, and give a base that has no settings those of the working tree.
     write_atomically(home / "pytest.ini", "[pytest]\n")
     _export_tree(top, commit, home / "tree", home / "indexes")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernlane._config import Project
-from kernlane._coverage.measurement import JIT_CACHES
+from kernlane._coverage.measurement import jit_caches_in
 from kernlane._errors import BuildError
 from kernlane._files import remove
 
@@ -32,7 +32,7 @@ class Side:
     def own_argument(self, argument: str) -> str:
         """One of pytest's, which may be an absolute path, or give one after ``=``."""
         found = re.fullmatch(r"(-[^/]*=)?(/.*?)(::.*)?", argument)
-        if not found or self.tree == self.working_tree:
+        if not found or not self._is_a_copy:
             return argument
         return f"{found[1] or ''}{self.own(found[2])}{found[3] or ''}"
 
@@ -42,7 +42,7 @@ class Side:
 
     def paths(self, arguments: Sequence[str]) -> list[str]:
         """The base gets whole files, since pytest would refuse the id of a test that it lacks."""
-        if self.tree == self.working_tree:
+        if not self._is_a_copy:
             return list(arguments)
         files = dict.fromkeys(self.own(argument.partition("::")[0]) for argument in arguments)
         return [str(file) for file in files if file.exists()]
@@ -60,20 +60,24 @@ class Side:
 
     def environment(self, inherited: Mapping[str, str], caches: Path) -> dict[str, str]:
         env = {name: value for name, value in inherited.items() if not name.startswith("PYTEST_XDIST_")}
-        env |= {name: str(caches / name) for name in (*JIT_CACHES, *self.project.settings.coverage.jit_caches)}
+        env |= jit_caches_in(caches, self.project.settings.coverage)
         env["PWD"] = str(self.folder)
         ours, *others = env["PYTHONPATH"].split(os.pathsep)
         return {**env, "PYTHONPATH": os.pathsep.join([ours, *(str(self.own(entry)) for entry in others)])}
 
     def check_origins(self, loaded: Iterable[str]) -> None:
         """Refuse a base that ran the working tree's code, which would make any change look harmless."""
-        for file in sorted(loaded) if self.tree != self.working_tree else ():
+        for file in sorted(loaded) if self._is_a_copy else ():
             if self._is_source(Path(file)):
                 raise BuildError(
                     f"the base loaded {file} from the working tree, so it would be compared with itself. Uninstall "
                     "the editable copy, have Kernlane build the project (tool.kernlane.build), or find the file "
                     "relative to the test's own."
                 )
+
+    @property
+    def _is_a_copy(self) -> bool:
+        return self.tree != self.working_tree
 
     def _is_source(self, path: Path) -> bool:
         """As opposed to what an environment, a cache or Kernlane keeps inside the working tree.

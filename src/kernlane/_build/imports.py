@@ -20,8 +20,9 @@ def describe_imports(root: Path, stage: Stage | None, path: Path, *, insist: boo
     homes: dict[str, str] = {}
     sources: dict[str, str] = {}
     insisted = [str(home) for home in (root / "src", root / "python", root)] if insist else []
-    for home in reversed(insisted) if insist else (root / "src",) if stage else ():
-        homes |= {module.name: str(home) for module in pkgutil.iter_modules([str(home)]) if module.ispkg}
+    winning = insisted or ([str(root / "src")] if stage else [])
+    for home in reversed(winning):
+        homes |= {module.name: home for module in pkgutil.iter_modules([home]) if module.ispkg}
     if stage:
         homes |= dict.fromkeys(stage.names, str(stage.site))
         sources = {str(copy): str(source) for copy, source in stage.sources.items() if copy.suffix == ".py"}

@@ -10,12 +10,13 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from kernlane._cli.parser import parse_bench, parse_command, parse_lease, parse_repro, parse_run, parser_for
 from kernlane._config import Project, load_project
 from kernlane._errors import ExitCode, KernlaneError
-from kernlane._text import say, say_aside
+from kernlane._text import print_error, say
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # A run's verdicts are many, and none is garbage.
 
@@ -26,7 +27,7 @@ def main(args: Sequence[str] | None = None) -> int:
     try:
         return int(_dispatch(sys.argv[1:] if args is None else args))
     except KernlaneError as error:
-        say_aside(f"error: {error}")
+        print_error(str(error))
         return int(error.exit_code)
     except KeyboardInterrupt:
         return int(ExitCode.INTERRUPTED)
@@ -64,10 +65,10 @@ def _project() -> Project:
 
 
 def _run(words: Sequence[str]) -> int:
-    from kernlane._pool.launch import launching
+    from kernlane._pool.launch import Launch
 
     request, project = parse_run(words), _project()
-    with launching(project, request) as launch:
+    with closing(Launch(project, request)) as launch:
         from kernlane._workflows.run import run
 
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

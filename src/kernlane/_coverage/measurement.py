@@ -10,7 +10,12 @@ from kernlane._coverage.lines import Lines
 from kernlane._coverage.native import InstrumentedBuild, NativeCoverage
 from kernlane._coverage.scope import Scope
 
-JIT_CACHES = ("TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+_JIT_CACHES = ("TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+
+
+def jit_caches_in(folder: Path, settings: CoverageSettings) -> dict[str, str]:
+    """The variables that put each JIT's cache in `folder`."""
+    return {name: str(folder / name) for name in (*_JIT_CACHES, *settings.jit_caches)}
 
 
 class Measurement:
@@ -39,7 +44,7 @@ class Measurement:
             env["KERNLANE_GCOV_HUB"] = str(self._build.hub)
             env["GCOV_PREFIX"] = str(self._folder / "gcda" / "direct")
         if not settings.keep_jit_caches:
-            env |= {name: str(self._folder / "caches" / name) for name in (*JIT_CACHES, *settings.jit_caches)}
+            env |= jit_caches_in(self._folder / "caches", settings)
         return env
 
     def absorb(self) -> None:

@@ -5,10 +5,9 @@ The command imports this first of all, so it must stay light.
 
 import os
 import socket
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from kernlane import _boot, _processes
@@ -36,8 +35,9 @@ class Go:
 class Launch:
     """Until it is told to go, the process runs none of the project's code."""
 
-    def __init__(self, project: Project, request: RunRequest, held: ExitStack) -> None:
-        self._start = partial(held.enter_context, _started(project, request))
+    def __init__(self, project: Project, request: RunRequest) -> None:
+        self._opening = Opening(project, request)
+        self._held = ExitStack()
         self._early = None if _awaits_a_library_folder(project.root) else self._start()
 
     def go(self, plan: Path, env: Mapping[str, str]) -> _processes.Kept:
@@ -45,28 +45,24 @@ class Launch:
         channel.send(Go(plan, env))
         return process
 
+    def close(self) -> None:
+        self._held.close()
 
-@contextmanager
-def launching(project: Project, request: RunRequest) -> Iterator[Launch]:
-    with ExitStack() as held:
-        yield Launch(project, request, held)
+    def _start(self) -> tuple[_processes.Kept, Channel]:
+        withheld = (*_ALWAYS_OURS, *(_OURS_WITH_COVERAGE if self._opening.request.coverage else ()))
+        env = {name: value for name, value in os.environ.items() if name not in withheld}
+        env["PYTHONPATH"] = _boot.python_path(env)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            theirs.set_inheritable(True)
+            process = _processes.start(_processes.python_command("kernlane._pool.session", str(theirs.fileno())), env)
+        self._held.callback(process.close)
+        channel = self._held.enter_context(closing(Channel(ours)))
+        channel.send(self._opening)
+        return process, channel
 
 
 def _awaits_a_library_folder(root: Path) -> bool:
     """The build may make it, and the dynamic loader never looks again for one that it has missed."""
     folders = (Path(entry).resolve() for entry in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
     return any(folder.is_relative_to(root) and not folder.exists() for folder in folders)
-
-
-@contextmanager
-def _started(project: Project, request: RunRequest) -> Iterator[tuple[_processes.Kept, Channel]]:
-    withheld = (*_ALWAYS_OURS, *(_OURS_WITH_COVERAGE if request.coverage else ()))
-    env = {name: value for name, value in os.environ.items() if name not in withheld}
-    env["PYTHONPATH"] = _boot.python_path(env)
-    ours, theirs = socket.socketpair()
-    with theirs:
-        theirs.set_inheritable(True)
-        process = _processes.start(_processes.python_command("kernlane._pool.session", str(theirs.fileno())), env)
-    with closing(process), closing(Channel(ours)) as channel:
-        channel.send(Opening(project, request))
-        yield process, channel

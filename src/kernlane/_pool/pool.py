@@ -52,7 +52,7 @@ class Pool:
             self._rulings.on_verdict = self._ahead.learn
         briefing = Briefing(session.config, plan, workers)
         self._crew = Crew(plan, self._scheduler, self._ahead.scheduler if self._ahead else None, server, briefing)
-        self._spares = Spares(plan, session.config, workers, self._scheduler, self._crew)
+        self._spares = Spares(plan, session.config, workers, self._scheduler, self._crew, self._journal)
         self._start_up = StartUp(plan, briefing, self._rulings, self._replay, self._journal)
         self._signal: int | None = None
         self._announced_at = -math.inf

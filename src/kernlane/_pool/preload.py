@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from kernlane._build.imports import mapped_files
 from kernlane._config import Project
 from kernlane._devices.driver import Driver
 
@@ -125,9 +126,8 @@ def _asking_nvml() -> Iterator[None]:
 
 def _release_openmp() -> bool:
     """Shut GNU OpenMP's thread pools down. LLVM's and Intel's runtimes restart theirs after a fork."""
-    mapped = set(re.findall(rb"/.*/libgomp[^/\n]*$", Path("/proc/self/maps").read_bytes(), re.MULTILINE))
-    for path in mapped:
-        library = ctypes.CDLL(os.fsdecode(path), mode=os.RTLD_NOLOAD)
+    for path in (file for file in mapped_files() if Path(file).name.startswith("libgomp")):
+        library = ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
         if hasattr(library, "omp_pause_resource_all"):
             if library.omp_pause_resource_all(_OMP_PAUSE_HARD):
                 return False

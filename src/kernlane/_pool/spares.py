@@ -34,11 +34,14 @@ _DISAGREEMENT = (
 
 
 class Spares:
-    def __init__(self, plan: Plan, config: pytest.Config, workers: int, scheduler: Scheduler, crew: Crew) -> None:
+    def __init__(
+        self, plan: Plan, config: pytest.Config, workers: int, scheduler: Scheduler, crew: Crew, journal: Journal
+    ) -> None:
         self.jobs = _spare_jobs(plan, config, workers)
         self._plan = plan
         self._scheduler = scheduler
         self._crew = crew
+        self._journal = journal
         self._beside_the_first = bool(self.jobs)
         """Until the tests are listed, or the spares have been sent away."""
         self._starts_over = False
@@ -56,7 +59,7 @@ class Spares:
         elif handle.assigned[0].job.spare:
             self._patient_until = time.monotonic() + max(_PATIENCE_SECONDS, time.monotonic() - handle.born)
             if self._checksum not in (None, handle.checksum):
-                Journal(self._plan.journal).note(_DISAGREEMENT)
+                self._journal.note(_DISAGREEMENT)
                 self._crew.send_away(handle)
 
     def start_over(self) -> bool:

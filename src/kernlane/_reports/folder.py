@@ -10,18 +10,17 @@ from kernlane._reports.junit import to_junit
 from kernlane._reports.markdown import to_markdown
 from kernlane._results import Results
 
-_REPORTS = ("results.json", "junit.xml", "summary.md", "report.html", "dependencies.json", "coverage")
+_REPORTS = ("results.json", "junit.xml", "summary.md", "report.html", "dependencies.json")
 
 
-def prepare_folder(out: Path, names: Sequence[str] = _REPORTS) -> None:
+def prepare_folder(out: Path, names: Sequence[str] = _REPORTS, *, coverage: bool = True) -> None:
     """Create it, and take away an earlier run's reports so that they can't pass for this one's."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         for name in names:
-            if name != "coverage":
-                (out / name).unlink(missing_ok=True)
-            elif is_coverage_report(out / name):
-                remove(out / name)
+            (out / name).unlink(missing_ok=True)
+        if coverage and is_coverage_report(out / "coverage"):
+            remove(out / "coverage")
     except OSError as error:
         raise UsageError(
             f"--out: {str(out)!r} can't be used: {error.strerror}. Name a folder you can write."

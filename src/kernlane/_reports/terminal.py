@@ -14,7 +14,7 @@ from kernlane._reports.wording import (
     describe_totals,
 )
 from kernlane._results import Results
-from kernlane._text import printable, say, say_aside
+from kernlane._text import print_error, printable, say
 
 _MOST_LINES = 10
 
@@ -38,7 +38,7 @@ def print_summary(results: Results, out: Path) -> None:
         say(f"to reproduce: {command}".replace("\n", "\\n"))
     if results.reason and not results.exit_code:
         say(results.reason)
-    say(f"{describe_counts(results)} in {results.seconds:.1f} s; reports are in {_nearby(out)}")
+    say(f"{describe_counts(results)} in {results.seconds:.1f} s; reports are in {nearby(out)}")
     if results.reason and results.exit_code:
         print_error(results.reason)
 
@@ -62,10 +62,6 @@ def _escaped(text: str, also: str = "") -> str:
     return "".join(f"%{ord(each):02X}" if each in f"%\n{also}" else each for each in printable(text))
 
 
-def print_error(message: str) -> None:
-    say_aside(f"error: {message}")
-
-
 def _say_some(label: str, lines: Sequence[str]) -> None:
     for line in lines[:_MOST_LINES]:
         say(f"{label}: {line}")
@@ -73,5 +69,5 @@ def _say_some(label: str, lines: Sequence[str]) -> None:
         say(f"{label}: {len(lines) - _MOST_LINES} more are in results.json")
 
 
-def _nearby(path: Path) -> str:
+def nearby(path: Path) -> str:
     return min(str(path), os.path.relpath(path), key=len)

@@ -42,7 +42,7 @@ def bench(project: Project, request: BenchRequest) -> int:
     """Whatever goes wrong on the way, the reports are written, and say what did."""
     out, began = (request.out or project.state / "out" / "bench").absolute(), time.monotonic()
     project.create_state()
-    prepare_folder(out, reports.FILES)
+    prepare_folder(out, reports.FILES, coverage=False)
     steps = _Bench(project, request)
     with Interruptions(request.time_limit).watching() as interruptions:
         try:
@@ -80,8 +80,8 @@ class _Bench:
         held.enter_context(locked(self._home, waiting="waiting for another comparison in this checkout"))
         base, current = self._sides(commit)
         for side, card in ((base, self._scores.base), (current, self._scores.current)):
-            if side.paths(paths) or not paths:
-                self._enter(side, side.paths(paths), devices, card, held)
+            if (own_paths := side.paths(paths)) or not paths:
+                self._enter(side, own_paths, devices, card, held)
         try:
             self._time(devices, paths, held)
         except (Cancelled, TimeLimitReached):
@@ -101,7 +101,8 @@ class _Bench:
         root = self._project.root
         snapshot = Snapshot.take(root, str(_git.head(root)))
         self.add(base=commit, current=snapshot.commit, dirty=bool(snapshot.edits))
-        top, (tree, copy) = _git.top_of(root), revision.export(root, commit, self._home)
+        top = _git.top_of(root)
+        tree, copy = revision.export(top, root, commit, self._home)
         base = Side("base", project_at(copy), tree, top, commit)
         return base, Side("current", self._project, top, top, repr(snapshot))
 
