@@ -23,7 +23,7 @@ import psutil
 
 from kernlane._errors import ExitCode
 from kernlane._signals import MEANT_FOR_A_COMMAND, die_with_parent
-from kernlane._text import say, say_aside
+from kernlane._text import print_error, say
 
 _PR_SET_CHILD_SUBREAPER = 36
 _STATUS = struct.Struct("i")
@@ -114,7 +114,7 @@ def _execute(command: Sequence[str], env: Mapping[str, str], output: int | None)
     try:
         os.execvpe(command[0], list(command), env)
     except OSError as error:
-        say_aside(f"error: {command[0]} can't be run: {error.strerror}")
+        print_error(f"{command[0]} can't be run: {error.strerror}")
         leave(126)
 
 
