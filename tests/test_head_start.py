@@ -1,7 +1,12 @@
 """The known libraries are imported during the build, and no test can tell."""
 
+import psutil
 import pytest
 
+from kernlane._cli.parser import parse_run
+from kernlane._config import project_at
+from kernlane._pool.channel import Channel
+from kernlane._pool.launch import Launch
 from samples import NATIVE
 
 NUMPY = """
@@ -92,3 +97,15 @@ def test_a_library_in_a_folder_that_the_build_makes(project):
     project.write({**NATIVE, "CMakeLists.txt": NATIVE["CMakeLists.txt"] + placing})
     project.write(conftest="import ctypes\nassert ctypes.CDLL('libdemo.so').answer() == 42")
     project.run().expect(0, "1 passed")
+
+
+def test_an_interrupted_launch_leaves_no_process(project, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    before = set(psutil.Process().children())
+    with monkeypatch.context() as patch:  # A worker that runs this test has a channel of its own.
+        patch.setattr(Channel, "send", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            Launch(project_at(project.root), parse_run([]))
+    assert set(psutil.Process().children()) <= before

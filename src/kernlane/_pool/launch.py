@@ -56,9 +56,11 @@ class Launch:
         with theirs:
             theirs.set_inheritable(True)
             process = _processes.start(_processes.python_command("kernlane._pool.session", str(theirs.fileno())), env)
-        self._held.callback(process.close)
-        channel = self._held.enter_context(closing(Channel(ours)))
-        channel.send(self._opening)
+        with ExitStack() as held:  # Nobody can close a launch whose constructor has failed.
+            held.callback(process.close)
+            channel = held.enter_context(closing(Channel(ours)))
+            channel.send(self._opening)
+            self._held = held.pop_all()
         return process, channel
 
 
