@@ -3,6 +3,7 @@
 import pytest
 
 from harness import eventually
+from kernlane._host import cpu_count
 
 TESTS = """
     import pytest, toyjit, kernels
@@ -72,6 +73,40 @@ def test_the_device_pass_does_not_wait_for_the_whole_suite(gpu):
     eventually(lambda: "device" in gpu.log)
     gpu.tell("go")
     started.finish().expect(0, "5 passed")
+
+
+@pytest.mark.skipif(cpu_count() < 2, reason="needs a worker with several threads")
+@pytest.mark.parametrize(
+    ("variable", "statement", "while_compiling"),
+    [
+        ({}, "", 1),
+        ({"OMP_NUM_THREADS": "2"}, "", None),
+        ({}, "torch.set_num_threads(torch.get_num_threads() + 1)", None),
+    ],
+    ids=["Kernlane's number", "the user's", "the suite's"],
+)
+def test_the_device_pass_has_one_thread_while_the_cores_compile(gpu, variable, statement, while_compiling):
+    gpu.env.pop("OMP_NUM_THREADS", None)
+    gpu.env |= variable
+    gpu.write(
+        test_a=f"""
+        import torch
+        from signal_box import *
+        {statement}
+        AHEAD, THREADS = not os.environ["KERNLANE_DEVICES"], torch.get_num_threads()
+
+        def test_early():
+            if not AHEAD:
+                threads = torch.get_num_threads()
+                tell("go")
+                assert threads == ({while_compiling} or THREADS)
+
+        def test_last_to_compile():
+            wait_for("go")
+            assert AHEAD or torch.get_num_threads() == THREADS
+        """
+    )
+    gpu.run("--compile-ahead", "--workers", "1").expect(0, "2 passed")
 
 
 def test_it_decides_no_verdict(gpu):

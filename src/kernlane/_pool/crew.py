@@ -1,5 +1,6 @@
 """The live workers: carries the scheduler's decisions out, keeps the ledger in step, and listens."""
 
+import os
 import selectors
 import signal
 import time
@@ -11,6 +12,7 @@ from kernlane._devices.claims import Claim
 from kernlane._devices.device import Need
 from kernlane._devices.ledger import POLL_SECONDS, Lease, Ledger
 from kernlane._devices.meter import Meter
+from kernlane._host import THREAD_VARIABLES
 from kernlane._journal import Journal
 from kernlane._plan import Plan
 from kernlane._pool import messages
@@ -119,11 +121,14 @@ class Crew:
 
     def send_assignment(self, handle: Handle) -> None:
         order = handle.assigned[-1]
-        handle.answer(
-            messages.Run(order.job.id, order.then.id if order.then else None, tuple(job.id for job in order.more))
-        )
+        then, more = order.then.id if order.then else None, tuple(job.id for job in order.more)
+        handle.answer(messages.Run(order.job.id, then, more, self._is_crowded()))
         if not handle.running:
             handle.allow(self._limits.start)
+
+    def _is_crowded(self) -> bool:
+        """A number of threads that the user has set stands."""
+        return bool(self._ahead and self._scheduler.expects_more and os.environ.keys().isdisjoint(THREAD_VARIABLES))
 
     def send_away(self, handle: Handle) -> None:
         """One that is collecting finishes first: a kill could leave a file that it generates half written."""

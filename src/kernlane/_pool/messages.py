@@ -46,6 +46,8 @@ class Run:
     then: str | None
     more: tuple[str, ...] = ()
     """It may go on to these for `SECONDS_WITHOUT_ASKING`."""
+    crowded: bool = False
+    """Whether it should leave the other cores to the workers that compile ahead."""
 
 
 @dataclass(frozen=True)

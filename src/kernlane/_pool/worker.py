@@ -29,6 +29,7 @@ from kernlane._pool.capabilities import CapabilitySetup
 from kernlane._pool.channel import Channel
 from kernlane._pool.collecting import Collection
 from kernlane._pool.configuring import WorkerSetup
+from kernlane._pool.crowding import Crowding
 from kernlane._pool.forwarding import Forwarder
 from kernlane._pool.rehearsal import Rehearsal
 from kernlane._pool.timeouts import Timeouts
@@ -54,6 +55,8 @@ def serve(plan: Plan, brief: messages.Brief, channel: Channel) -> None:
         plugins = [WorkerSetup(brief, stacks), forwarder, Collection(brief, forwarder), timeouts, worker]
         if plan.ahead:
             plugins.append(Rehearsal(plan, forwarder))
+        elif plan.compiles_ahead:
+            plugins.append(Crowding(worker.is_crowded))
         if plan.side:
             plugins.append(Benchmarking(forwarder, is_base=plan.side == "base"))
         if brief.capability and not plan.standin:  # The hook is there to set a real device up.
@@ -83,6 +86,9 @@ class _Worker:
         self._maxfail = 0
         self._one_kernel_at_a_time = threading.Lock()
         self.dismissed = False
+
+    def is_crowded(self) -> bool:
+        return self._order.crowded
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._maxfail, config.option.maxfail = config.option.maxfail, 0
@@ -168,7 +174,7 @@ class _Worker:
             self._forwarder.send(messages.Deciding())  # Before the clock is read: see `Running.has_forfeited_more`.
             if monotonic() - self._ordered_at < messages.SECONDS_WITHOUT_ASKING:
                 self._goes_on = True
-                return messages.Run(order.more[0], order.then, order.more[1:])
+                return messages.Run(order.more[0], order.then, order.more[1:], order.crowded)
         now = monotonic()
         self._forwarder.send(messages.Asking(now, quick=now - self._ordered_at < self._ran_since * _QUICK_SECONDS))
         return self._receive() or messages.Wait()
