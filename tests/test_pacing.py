@@ -15,35 +15,36 @@ GPU = Device("cuda", "0", "GPU-0", "test", 100, context=1)
 
 
 def simulate(count, *, expected, actual):
-    """When each of up to 16 workers starts and leaves, by a pretend clock."""
+    """When each of up to 16 workers starts and leaves, by a pretend clock. Times are one for all, or one for each."""
+    expected, actual = (times if isinstance(times, list) else [times] * count for times in (expected, actual))
     scheduler = Scheduler([GPU], 16)
     scheduler.pacing = pacing = Pacing(start_up=0.5, has_contexts=True)
-    scheduler.add(Job(str(number), str(number), expected) for number in range(count))
+    scheduler.add(Job(str(number), str(number), expected[number]) for number in range(count))
     starts, exits, running, now = [], [], {}, 0.0
     while not scheduler.done:
         for worker, (job, end) in list(running.items()):
             if end <= now:
                 del running[worker]
-                pacing.finished(job, actual, now)
+                pacing.finished(job, actual[int(job.id)], now)
                 scheduler.finished(worker)
         for decision in scheduler.plan((), now):
             match decision:
                 case Start(worker, _, first):
                     starts.append(now)
-                    running[worker] = first.job, now + actual
+                    running[worker] = first.job, now + actual[int(first.job.id)]
                 case Assign(worker, job):
-                    running[worker] = job, now + actual
+                    running[worker] = job, now + actual[int(job.id)]
                 case Retire(worker):
                     exits.append(now)
                     scheduler.gone(worker)
         now += 0.01
-        assert now < count * actual + 60, "livelock"
+        assert now < sum(actual) + 60, "livelock"
     return starts, exits
 
 
 @pytest.mark.parametrize(
     ("count", "expected", "actual", "fewest", "most"),
-    [(20, 0.01, 0.01, 1, 1), (200, 0.05, 0.05, 3, 6), (200, 2, 2, 16, 16), (200, 0, 2, 16, 16), (200, 2, 0.01, 1, 3)],
+    [(20, 0.01, 0.01, 1, 1), (200, 0.05, 0.05, 4, 8), (200, 2, 2, 16, 16), (200, 0, 2, 16, 16), (200, 2, 0.01, 1, 3)],
     ids=["tiny", "warm", "cold", "no history", "warmer than the history"],
 )
 def test_workers_start_as_the_work_can_feed_them(count, expected, actual, fewest, most):
@@ -61,6 +62,28 @@ def test_contexts_are_made_one_at_a_time_and_the_first_leaves_before_the_end():
     starts, exits = simulate(1000, expected=0.1, actual=0.1)
     assert min(later - earlier for earlier, later in pairwise(starts)) > 0.1
     assert exits[-1] - exits[0] > 0.5
+
+
+def test_each_long_test_gets_a_worker_at_once():
+    starts, _ = simulate(14, expected=10, actual=10)
+    assert starts == [0.0] * 14
+
+
+def test_with_no_history_a_few_quick_tests_do_not_stand_for_all():
+    starts, _ = simulate(300, expected=0, actual=[0.01] * 5 + [6] * 295)
+    assert starts[15] < 16 * 0.19 + 0.5
+
+
+def test_the_quick_tests_are_not_left_to_workers_that_are_deep_in_slow_ones():
+    times = [10] * 12 + [3] * 4 + [0.03] * 100
+    _, exits = simulate(len(times), expected=times, actual=times)
+    assert exits[-1] < 10.1
+
+
+@pytest.mark.parametrize("count", [33, 35])
+def test_no_worker_leaves_only_for_another_to_start(count):
+    starts, _ = simulate(count, expected=3, actual=3)
+    assert len(starts) == 16
 
 
 def remember(project, seconds):

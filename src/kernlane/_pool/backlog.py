@@ -68,6 +68,10 @@ class Backlog:
         return self._seconds
 
     @property
+    def seconds_of_next(self) -> float:
+        return next((job.seconds for job in self._by_priority.values()), 0.0)
+
+    @property
     def has_fresh(self) -> bool:
         return bool(self._fresh)
 

@@ -6,6 +6,7 @@ A driver creates and destroys contexts one at a time, so each worker on a GPU co
 import math
 import statistics
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernlane._pool.backlog import Backlog, Job
@@ -15,6 +16,9 @@ SECONDS_AROUND_A_TEST = 0.002
 # Measured on an H200, with 6 to 16 processes.
 _CONTEXT_SECONDS = 0.19
 _EXIT_SECONDS = 0.09
+_FIRST_USE_SECONDS = 0.4  # The context, and what a process can do beside others.
+_LONG_SECONDS = 2.5  # Such a test may want its context at any time, or never, so no worker waits for it.
+_FLOWING_SECONDS = 0.5
 _FEWEST_SAMPLES = 3
 _RECENT_SAMPLES = 8
 
@@ -30,9 +34,11 @@ class Pacing:
     _progress_at: float = -math.inf
     _woke_at: float = -math.inf
 
-    def woke(self, now: float) -> None:
-        """A worker was given its first test."""
-        self._woke_at = now
+    def woke(self, job: Job, now: float) -> None:
+        """A worker was given its first test. If that was a little late, the next one's turn is not put off."""
+        if job.seconds < _LONG_SECONDS:
+            due = self._woke_at + _CONTEXT_SECONDS
+            self._woke_at = due if 0 <= now - due < _CONTEXT_SECONDS else now
         self._progress_at = self._progress_at if self._progress_at > -math.inf else now
 
     def finished(self, job: Job, seconds: float | None, now: float) -> None:
@@ -47,24 +53,35 @@ class Pacing:
         """Whether one more worker would save more than it costs. Each waits for the last one's context."""
         if self.has_contexts and now - self._woke_at < _CONTEXT_SECONDS:
             return False
-        shared = (_CONTEXT_SECONDS + _EXIT_SECONDS) * awake * (awake + 1) if self.has_contexts else 0.0
+        shared = (_FIRST_USE_SECONDS + _EXIT_SECONDS * awake) * awake if self.has_contexts else 0.0
         own = 0.0 if collected else self.start_up * awake
         patience = 2 * self.start_up + (1 + _CONTEXT_SECONDS * awake if self.has_contexts else 0.0)
-        return self._left(backlog) >= max(shared, own) or now - self._progress_at > patience
+        stalled = now - self._progress_at
+        like_the_running = 0.0 if _has_history(backlog) else stalled * len(backlog)
+        return max(self._left(backlog, awake), like_the_running) >= max(shared, own) or stalled > patience
 
-    def can_spare_one(self, awake: int, backlog: Backlog) -> bool:
-        """Whether one should leave now, so that its context is gone by the time that the others finish."""
+    def can_spare_one(self, others_since: Iterable[float], backlog: Backlog, now: float) -> bool:
+        """Whether one should leave now, so that its context is gone by the time that the others finish.
+
+        `others_since` is when each got its test. One that is deep in a test can't be counted on for what is left.
+        """
         known = self.has_contexts and len(self._recent) >= _FEWEST_SAMPLES
-        return known and self._left(backlog) < _EXIT_SECONDS * awake * (awake - 1) / 2
+        flowing = 1 + sum(now - since < _FLOWING_SECONDS for since in others_since)
+        return known and self._left(backlog, flowing) < _EXIT_SECONDS * flowing * (flowing - 1) / 2
 
-    def _left(self, backlog: Backlog) -> float:
+    def _left(self, backlog: Backlog, workers: int) -> float:
         """The history's figure, corrected by how this run has gone: its caches may be warmer, or colder.
 
-        Too few workers cost far more than too many, so the gloomiest correction wins.
+        Too few workers cost far more than too many, so the gloomiest correction wins. A test can't be shared,
+        so the next one keeps all `workers` for as long as it takes.
         """
-        expected = backlog.seconds + len(backlog) * SECONDS_AROUND_A_TEST
+        expected = max(backlog.seconds, backlog.seconds_of_next * workers) + len(backlog) * SECONDS_AROUND_A_TEST
         if len(self._recent) < _FEWEST_SAMPLES:
-            return expected if backlog.seconds > SECONDS_AROUND_A_TEST / 100 else math.inf
+            return expected if _has_history(backlog) else math.inf
         foreseen, taken = map(statistics.fmean, zip(*self._recent, strict=True))
         slowness = max(self._taken / self._expected, taken / foreseen)
         return max(expected * slowness, expected + len(backlog) * (taken - foreseen))
+
+
+def _has_history(backlog: Backlog) -> bool:
+    return backlog.seconds > SECONDS_AROUND_A_TEST / 100

@@ -182,7 +182,7 @@ class Scheduler:
         elif not (asking and job.group and worker.job and worker.job.group == job.group):
             worker.since = self._tick()
         if self.pacing and not worker.tests:
-            self.pacing.woke(self._clock)
+            self.pacing.woke(job, self._clock)
         worker.take(job)
         hurried = asking and worker.quick and not (job.need.deferred or self._waiter)
         more = self._backlog.take_quick_after(job) if hurried else ()
@@ -203,8 +203,9 @@ class Scheduler:
 
     def _can_spare(self, worker: Slot) -> bool:
         if self.pacing and not self.expects_more and worker in (awake := self._awake()):
-            others = (self._servable(other) for other in awake if other is not worker)
-            worker.unwanted = self.pacing.can_spare_one(len(awake), self._backlog) and self._backlog.needs in others
+            others = [other for other in awake if other is not worker]
+            is_spare = self.pacing.can_spare_one((other.since for other in others), self._backlog, self._clock)
+            worker.unwanted = is_spare and self._backlog.needs in map(self._servable, others)
         return worker.unwanted
 
     def _current_needs(self) -> set[Need]:
