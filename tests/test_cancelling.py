@@ -65,6 +65,15 @@ def test_cancelling_leaves_partial_reports(project, entrance, send, number):
     assert project.told("torn down")
 
 
+def test_a_worker_that_is_still_starting_leaves_quietly(project):
+    conftest = "from signal_box import *\nif 'PYTEST_XDIST_WORKER' in os.environ: tell('starting'); wait_for('never')"
+    project.write(conftest=conftest)
+    started = start(project, "cli")
+    project.wait_for("starting")
+    started.process.terminate()
+    assert "KeyboardInterrupt" not in started.finish().expect(2).output
+
+
 @every_runner
 def test_after_sigkill_the_next_run_works(project, runner):
     started = project.start("run", *runner)

@@ -133,6 +133,8 @@ def fork(main: Callable[[], object]) -> int:
     try:
         main()
         code = ExitCode.OK
+    except KeyboardInterrupt:
+        code = ExitCode.INTERRUPTED
     except BaseException:
         traceback.print_exc()
     finally:
