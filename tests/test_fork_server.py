@@ -83,24 +83,6 @@ def test_torch_is_preloaded_unasked_and_openmp_survives_the_fork(project):
     project.run("--timeout", "120").expect(0)
 
 
-def test_a_module_that_asks_torch_whether_there_is_a_gpu_is_preloaded(gpu_project):
-    preload(gpu_project, "curious")
-    gpu_project.write(
-        curious="""
-        import os, torch
-        PID, CHECK, FOUND = os.getpid(), os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"], torch.cuda.is_available()
-        """,
-        test_a="""
-        import os, curious, gpu, torch
-        def test_it():
-            assert curious.PID != os.getpid() and curious.FOUND == torch.cuda.is_available()
-            assert curious.CHECK == "1" and "PYTORCH_NVML_BASED_CUDA_CHECK" not in os.environ
-            gpu.work()
-        """,
-    )
-    assert gpu_project.run().expect(0, "1 passed").notes == ""
-
-
 def test_a_setting_that_a_conftest_makes_precedes_preloading(project):
     preload(project, "reader")
     project.write(

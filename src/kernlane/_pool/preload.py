@@ -11,7 +11,6 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 from kernlane._build.imports import mapped_files
@@ -26,7 +25,6 @@ _TRITONS_VARIABLES = "TRITON_"
 _READ_AT_IMPORT = re.compile(r"(OMP|MKL|OPENBLAS|KMP|NPY|(PY)?TORCH|TRITON|TILELANG|TVM).*(?<!_DIR)")
 _MOST_FILES_SEARCHED = 2000
 _OMP_PAUSE_HARD = 2
-_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 def modules_to_preload(project: Project, paths: Iterable[object]) -> Sequence[str]:
@@ -97,8 +95,7 @@ def preload(name: str) -> str | None:
     Raises LookupError if there is no such module.
     """
     try:
-        with _asking_nvml():
-            importlib.import_module(name)
+        importlib.import_module(name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise LookupError(name) from error
@@ -110,18 +107,6 @@ def preload(name: str) -> str | None:
     if not _release_openmp():
         return "importing it leaves OpenMP threads, on which a fork would hang"
     return None
-
-
-@contextmanager
-def _asking_nvml() -> Iterator[None]:
-    """With this variable ``torch.cuda.is_available`` does not start CUDA, so its callers can be preloaded."""
-    added = _NVML_CHECK not in os.environ
-    os.environ.setdefault(_NVML_CHECK, "1")
-    try:
-        yield
-    finally:
-        if added:
-            del os.environ[_NVML_CHECK]
 
 
 def _release_openmp() -> bool:
