@@ -66,3 +66,23 @@ def test_from_a_cold_cache_and_a_warm_one(project, standin_libraries):
         assert "needs 262144 bytes of shared memory" in tests["test_shared_memory"]["message"]
         assert [text.partition("\n")[0] for text in tests["test_autotuned"]["discarded"]] == ["tuned(rows=256)"]
     assert not list(cache.rglob("best_config.json"))
+
+
+def test_a_test_that_leaves_the_cache_off_affects_only_its_own_file(project):
+    project.write(
+        test_a="""
+        import tilelang
+        def test_careless(): tilelang.disable_cache()
+        def test_same_file(): assert not tilelang.is_cache_enabled()
+        """,
+        test_b="""
+        import pytest, tilelang
+        @pytest.fixture(scope="session")
+        def uncached(): tilelang.disable_cache()
+        def test_other_file(): assert tilelang.is_cache_enabled()
+        def test_fixture(uncached): pass
+        """,
+        test_c="import tilelang\ndef test_after_the_fixture(): assert not tilelang.is_cache_enabled()",
+    )
+    run = project.run("--workers", "1").expect(0, "5 passed")
+    assert run.notes == "a test in test_a.py left TileLang's cache off. It was switched on for other files."

@@ -10,7 +10,6 @@ from kernlane._compiling.scope import INSTALLATION
 from kernlane._devices import probes
 from kernlane._devices.device import Device, Need
 from kernlane._journal import Journal
-from kernlane._plan import Plan
 from kernlane._plugin import in_run
 from kernlane._plugin.leftovers import Leftovers
 from kernlane._plugin.usage import torch_allocator
@@ -24,10 +23,10 @@ _CUDA_ERROR = re.compile(r"cuda[ _]?(driver |runtime )?(error|init)|No CUDA GPUs
 
 
 class Aftercare:
-    def __init__(self, plan: Plan, pin: tuple[Device, ...], forwarder: Forwarder) -> None:
+    def __init__(self, journal: Journal, pin: tuple[Device, ...], forwarder: Forwarder) -> None:
         self._gpus = [device for device in pin if device.kind == "cuda"]
         self._pin = pin
-        self._journal = Journal(plan.journal)
+        self._journal = journal
         self._forwarder = forwarder
         self._checked = False
         self._kept = 0

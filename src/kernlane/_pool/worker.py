@@ -17,6 +17,7 @@ import pytest
 
 from kernlane._coverage import recording
 from kernlane._errors import ExitCode
+from kernlane._journal import Journal
 from kernlane._plan import Plan
 from kernlane._plugin import in_run
 from kernlane._plugin.marker import declaration_of
@@ -25,6 +26,7 @@ from kernlane._plugin.verdicts import ran_out_of_memory
 from kernlane._pool import messages
 from kernlane._pool.aftercare import Aftercare
 from kernlane._pool.benchmarking import Benchmarking
+from kernlane._pool.cache_switch import watch_the_cache_switch
 from kernlane._pool.capabilities import CapabilitySetup
 from kernlane._pool.channel import Channel
 from kernlane._pool.collecting import Collection
@@ -74,7 +76,8 @@ class _Worker:
         self._channel = channel
         self._forwarder = forwarder
         self._timeouts = timeouts
-        self._aftercare = Aftercare(plan, brief.pin, forwarder)
+        self._journal = Journal(plan.journal)
+        self._aftercare = Aftercare(self._journal, brief.pin, forwarder)
         self._items: dict[str, pytest.Item] = {}
         self._order = messages.Run("", None)
         self._answer: object = None
@@ -110,6 +113,7 @@ class _Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._items = {item.nodeid: item for item in session.items}
+        watch_the_cache_switch(session.config, self._journal)
         order = self._receive()
         while isinstance(order, messages.Run):
             finished = self._run(session, order)

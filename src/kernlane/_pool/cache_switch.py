@@ -1,0 +1,51 @@
+"""In a worker: a test that switches TileLang's kernel cache off, and leaves it so, affects only its own file.
+
+Otherwise whichever tests came next on that worker would compile afresh, and the longest come first.
+"""
+
+import sys
+from collections.abc import Generator
+from types import ModuleType
+
+import pytest
+
+from kernlane._journal import Journal
+
+__tracebackhide__ = True
+
+
+def watch_the_cache_switch(config: pytest.Config, journal: Journal) -> None:
+    tilelang = sys.modules.get("tilelang")
+    if tilelang and {"is_cache_enabled", "enable_cache"} <= vars(tilelang).keys():
+        config.pluginmanager.register(_CacheSwitch(tilelang, journal))
+
+
+class _CacheSwitch:
+    """What an import or a fixture has switched off stays off."""
+
+    def __init__(self, tilelang: ModuleType, journal: Journal) -> None:
+        self._tilelang = tilelang
+        self._journal = journal
+        self._left_off_in: str | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        was_on = self._tilelang.is_cache_enabled()
+        try:
+            return (yield)
+        finally:
+            if was_on and not self._tilelang.is_cache_enabled():
+                self._left_off_in = _file_of(item)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self._left_off_in in (None, _file_of(item)):
+            return
+        file, self._left_off_in = self._left_off_in, None
+        if not self._tilelang.is_cache_enabled():
+            self._tilelang.enable_cache()
+            self._journal.note(f"a test in {file} left TileLang's cache off. It was switched on for other files.")
+
+
+def _file_of(item: pytest.Item) -> str:
+    return item.nodeid.partition("::")[0]
