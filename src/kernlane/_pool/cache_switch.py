@@ -24,17 +24,17 @@ class _CacheSwitch:
     """What an import or a fixture has switched off stays off."""
 
     def __init__(self, tilelang: ModuleType, journal: Journal) -> None:
-        self._tilelang = tilelang
+        self._is_on, self._switch_on = tilelang.is_cache_enabled, tilelang.enable_cache  # A test may patch them.
         self._journal = journal
         self._left_off_in: str | None = None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
-        was_on = self._tilelang.is_cache_enabled()
+        was_on = self._is_on()
         try:
             return (yield)
         finally:
-            if was_on and not self._tilelang.is_cache_enabled():
+            if was_on and not self._is_on():
                 self._left_off_in = _file_of(item)
 
     @pytest.hookimpl(tryfirst=True)
@@ -42,8 +42,8 @@ class _CacheSwitch:
         if self._left_off_in in (None, _file_of(item)):
             return
         file, self._left_off_in = self._left_off_in, None
-        if not self._tilelang.is_cache_enabled():
-            self._tilelang.enable_cache()
+        if not self._is_on():
+            self._switch_on()
             self._journal.note(f"a test in {file} left TileLang's cache off. It was switched on for other files.")
 
 
