@@ -1,7 +1,7 @@
 """Under ``--compile-ahead``, in a worker with a device: one thread while the other workers fill the cores.
 
 OpenMP's threads spin at every barrier until the last has had its turn on a core. On a full host that has made a
-reference fifty times slower, all of it under the lease.
+reference fifteen times slower, all of it under the lease.
 """
 
 from collections.abc import Callable, Generator
