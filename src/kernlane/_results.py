@@ -41,6 +41,11 @@ class Outcome(str, enum.Enum):
         return list(Outcome).index(self)
 
 
+def file_of(test: str) -> str:
+    """The path that a test's id begins with."""
+    return test.partition("::")[0]
+
+
 def function_of(test: str) -> str:
     """A test's id without its parameters. The file's own name may have brackets."""
     file, colons, name = test.partition("::")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from kernlane._bench.contender import Contender
 from kernlane._bench.scores import Scores
 from kernlane._pool.benchmarking import FIXTURES
+from kernlane._results import file_of
 from kernlane._text import plural, say
 
 
@@ -79,7 +80,7 @@ class Rounds:
     def _note_files(self, contender: Contender) -> None:
         """A file that gave no test counts against the gate only if it may hold a benchmark."""
         for verdict in contender.verdicts:
-            path = contender.plan.project.root / verdict.id.partition("::")[0]
+            path = contender.plan.project.root / file_of(verdict.id)
             files = path.rglob("*.py") if path.is_dir() else [path]
             had_one = any(test.startswith(verdict.id) for test in self._scores.tests)
             if had_one or any(name.encode() in file.read_bytes() for file in files for name in FIXTURES):

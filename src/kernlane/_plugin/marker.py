@@ -6,6 +6,7 @@ import pytest
 
 from kernlane._devices.device import Need
 from kernlane._errors import UsageError
+from kernlane._results import file_of
 from kernlane._targets import parse_target
 from kernlane._text import suggest
 from kernlane._units import parse_size
@@ -53,7 +54,7 @@ def declaration_of(item: pytest.Item) -> Declaration:
 def xdist_group_of(item: pytest.Item, distribution: str) -> str | None:
     """A suite that tells xdist to keep tests together has them kept together here. `distribution` is its ``--dist``."""
     if distribution == "loadfile":
-        return item.nodeid.partition("::")[0]
+        return file_of(item.nodeid)
     if marker := item.get_closest_marker("xdist_group"):
         return f"group {marker.args[0] if marker.args else marker.kwargs.get('name', 'default')}"
     return item.parent.nodeid if distribution == "loadscope" and item.parent else None

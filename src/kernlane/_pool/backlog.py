@@ -68,8 +68,8 @@ class Backlog:
         return self._seconds
 
     @property
-    def seconds_of_next(self) -> float:
-        return next((job.seconds for job in self._by_priority.values()), 0.0)
+    def first(self) -> Job | None:
+        return next(iter(self._by_priority.values()), None)
 
     @property
     def has_fresh(self) -> bool:
@@ -122,7 +122,7 @@ class Backlog:
         return jobs
 
     def likely_after(self, job: Job) -> Job | None:
-        return self.next_in(job.batch) or next(iter(self._by_priority.values()), None)
+        return self.next_in(job.batch) or self.first
 
     def choose(self, needs: Container[Need], last: Job | None, taken: Container[str]) -> Job | None:
         """The best job with one of `needs` for a worker that ran `last`, while others work on the batches `taken`."""

@@ -10,6 +10,7 @@ from types import ModuleType
 import pytest
 
 from kernlane._journal import Journal
+from kernlane._results import file_of
 
 __tracebackhide__ = True
 
@@ -35,17 +36,13 @@ class _CacheSwitch:
             return (yield)
         finally:
             if was_on and not self._is_on():
-                self._left_off_in = _file_of(item)
+                self._left_off_in = file_of(item.nodeid)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if self._left_off_in in (None, _file_of(item)):
+        if self._left_off_in in (None, file_of(item.nodeid)):
             return
         file, self._left_off_in = self._left_off_in, None
         if not self._is_on():
             self._switch_on()
             self._journal.note(f"a test in {file} left TileLang's cache off. It was switched on for other files.")
-
-
-def _file_of(item: pytest.Item) -> str:
-    return item.nodeid.partition("::")[0]

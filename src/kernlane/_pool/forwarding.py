@@ -11,6 +11,7 @@ from kernlane._plugin import output
 from kernlane._plugin.usage import USAGE_ATTRIBUTE
 from kernlane._pool import messages
 from kernlane._pool.channel import Channel
+from kernlane._results import file_of
 from kernlane._text import clip
 
 _DEEPEST = 20
@@ -69,7 +70,7 @@ class Forwarder:
 
     def report_missing(self, test: str) -> None:
         """For a test that the first worker collected and this one did not."""
-        file = test.partition("::")[0]
+        file = file_of(test)
         cause = self._collection_errors.get(file) or "Its id must be the same in every process: give it explicit ids."
         location = (file, None, test)
         self.send(messages.Started(location))

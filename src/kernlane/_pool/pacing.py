@@ -75,7 +75,8 @@ class Pacing:
         Too few workers cost far more than too many, so the gloomiest correction wins. A test can't be shared,
         so the next one keeps all `workers` for as long as it takes.
         """
-        expected = max(backlog.seconds, backlog.seconds_of_next * workers) + len(backlog) * SECONDS_AROUND_A_TEST
+        unshared = backlog.first.seconds * workers if backlog.first else 0.0
+        expected = max(backlog.seconds, unshared) + len(backlog) * SECONDS_AROUND_A_TEST
         if len(self._recent) < _FEWEST_SAMPLES:
             return expected if _has_history(backlog) else math.inf
         foreseen, taken = map(statistics.fmean, zip(*self._recent, strict=True))

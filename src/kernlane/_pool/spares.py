@@ -24,6 +24,7 @@ from kernlane._pool.jobs import listing_jobs
 from kernlane._pool.pacing import SECONDS_AROUND_A_TEST
 from kernlane._pool.preload import python_files
 from kernlane._pool.scheduler import Scheduler
+from kernlane._results import file_of
 
 _SECONDS_THAT_FEED_A_WORKER = 0.5
 _PATIENCE_SECONDS = 5.0
@@ -92,9 +93,9 @@ def _spare_jobs(plan: Plan, config: pytest.Config, workers: int) -> list[Job]:
     if narrowed or plan.isolate != "none" or len(plan.request.compile_only) > 1:
         return []
     files = set(islice(_test_files(config), 50 * workers))
-    known = {test: past for test, past in plan.past.items() if test.partition("::")[0] in files}
+    known = {test: past for test, past in plan.past.items() if file_of(test) in files}
     seconds = sum(past.seconds + SECONDS_AROUND_A_TEST for past in known.values())
-    unknown = files - {test.partition("::")[0] for test in known}
+    unknown = files - {file_of(test) for test in known}
     fed = len(unknown) + min(len(known), int(seconds / _SECONDS_THAT_FEED_A_WORKER))
     need = Need(target=next(iter(plan.request.compile_only), None))
     return [Job(f"spare {number}", need=need, fresh=True, spare=True) for number in range(1, min(workers, fed))]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from kernlane._results import LineTotals, Outcome, Results, Verdict
+from kernlane._results import LineTotals, Outcome, Results, Verdict, file_of
 from kernlane._text import gist, plural
 from kernlane._units import format_size
 
@@ -17,7 +17,7 @@ def describe_counts(results: Results) -> str:
 
 def describe_choices(results: Results) -> list[str]:
     """Why tests were chosen: a line for each file and reason."""
-    counts = Counter((test.id.partition("::")[0], test.why) for test in results.tests if test.why)
+    counts = Counter((file_of(test.id), test.why) for test in results.tests if test.why)
     return [f"{plural(count, 'test')} of {file}: {why}" for (file, why), count in counts.items()]
 
 

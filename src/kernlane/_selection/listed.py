@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from kernlane._results import Outcome, Results, Verdict
+from kernlane._results import Outcome, Results, Verdict, file_of
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Listed:
 
     def files(self, root: Path) -> list[Path]:
         """Those that still exist. The results may come from anywhere, so none outside the project is given."""
-        names = (Path(self.rootdir, test.partition("::")[0]) for test in self.ids)
+        names = (Path(self.rootdir, file_of(test)) for test in self.ids)
         paths = {os.path.realpath(root / name) for name in names if "\0" not in str(name)}
         return sorted(Path(path) for path in paths if Path(path).is_relative_to(root) and os.access(path, os.F_OK))
 

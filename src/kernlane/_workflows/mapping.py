@@ -9,7 +9,7 @@ from kernlane._coverage.measurement import Measurement
 from kernlane._dependencies import DependencyMap, Snapshot, store_maps
 from kernlane._plan import Plan
 from kernlane._request import RunRequest
-from kernlane._results import Outcome, Results
+from kernlane._results import Outcome, Results, file_of
 
 # One that skipped may run next time, and need more.
 _RAN_TO_THE_END = (Outcome.PASSED, Outcome.COMPILED, Outcome.XFAILED, Outcome.XPASSED)
@@ -32,9 +32,7 @@ def save_map(
         return f"there is no new dependency map for --changed: {error}"
     unfinished = {test.id for test in results.tests if test.outcome not in _RAN_TO_THE_END}
     tests = {
-        test.id
-        for test in results.tests
-        if os.path.normpath(Path(results.rootdir, test.id.partition("::")[0])) in files
+        test.id for test in results.tests if os.path.normpath(Path(results.rootdir, file_of(test.id))) in files
     } - unfinished
     maps = {setting: DependencyMap(snapshot, files, sorted(tests))}
     store_maps(out, maps)
