@@ -50,6 +50,19 @@ def test_a_module_that_starts_cuda_is_named_and_left_to_pinned_workers(gpu_proje
     )
 
 
+@pytest.mark.parametrize("module", ["curious", "torch"])
+def test_a_refused_launch_is_caught_after_preloading(gpu_project, module):
+    """On the real driver, a fork of `curious` loses the error log's listener, and crashes."""
+    preload(gpu_project, module)
+    gpu_project.write(
+        curious="import pynvml\npynvml.nvmlInit()",
+        test_a=f"import {module}, gpu\ndef test_it(): gpu.launch(threads=4096)",
+    )
+    run = gpu_project.run().expect(1)
+    assert "The driver refused this launch" in run.output
+    assert ("so each worker imports it: importing it loads NVML" in run.notes) is (module == "curious")
+
+
 @pytest.mark.parametrize(
     ("source", "reason"),
     [

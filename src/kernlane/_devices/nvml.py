@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through NVML, which starts no CUDA and so leaves forks usable."""
+"""NVIDIA GPUs, through NVML, which starts no CUDA."""
 
 import functools
 from collections.abc import Iterator, Mapping

@@ -102,6 +102,8 @@ def preload(name: str) -> str | None:
         return f"importing it raised {error!r}"
     if (driver := Driver.load(only_if_loaded=True)) and driver.is_started():
         return "importing it starts CUDA, which a fork can't use"
+    if _loaded("libnvidia-ml.so"):  # Once it has run, a fork's cuInit resets the driver's log under its listeners.
+        return "importing it loads NVML, after which a fork can't check its launches"
     if threading.active_count() > 1:
         return "importing it starts a thread, which a fork would lose"
     if not _release_openmp():
@@ -109,9 +111,13 @@ def preload(name: str) -> str | None:
     return None
 
 
+def _loaded(library: str) -> list[str]:
+    return [file for file in mapped_files() if Path(file).name.startswith(library)]
+
+
 def _release_openmp() -> bool:
     """Shut GNU OpenMP's thread pools down. LLVM's and Intel's runtimes restart theirs after a fork."""
-    for path in (file for file in mapped_files() if Path(file).name.startswith("libgomp")):
+    for path in _loaded("libgomp"):
         library = ctypes.CDLL(path, mode=os.RTLD_NOLOAD)
         if hasattr(library, "omp_pause_resource_all"):
             if library.omp_pause_resource_all(_OMP_PAUSE_HARD):
