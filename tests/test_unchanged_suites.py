@@ -271,3 +271,20 @@ def test_a_test_may_collect(project):
         test_a="def test_it(request): (m := request.node.parent).ihook.pytest_make_collect_report(collector=m)"
     )
     project.run().expect(0, "1 passed")
+
+
+@pytest.mark.parametrize("setting", ["", "gc.set_threshold(0)", "gc.set_threshold(500, 5, 7)"])
+def test_the_garbage_collector_is_as_the_suite_left_it(project, setting):
+    project.write(
+        conftest="import gc\nUSUAL = gc.get_threshold()",
+        test_a=f"""
+        import gc, conftest
+        {setting}
+        def test_it():
+            found = gc.get_threshold()
+            gc.set_threshold(*conftest.USUAL)
+            {setting}
+            assert found == gc.get_threshold()
+        """,
+    )
+    project.run().expect(0, "1 passed")

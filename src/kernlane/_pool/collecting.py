@@ -1,6 +1,5 @@
 """A worker's collection: saying which file it is at, stepping round fatal ones, and listing what it found."""
 
-import gc
 import os
 import zlib
 from collections.abc import Generator, Sequence
@@ -8,12 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from kernlane._garbage import few_full_collections
 from kernlane._plugin import in_run
 from kernlane._plugin.marker import declaration_of, xdist_group_of
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder
-
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Nearly all that is imported and collected stays.
 
 
 class Collection:
@@ -35,13 +33,8 @@ class Collection:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
-        usual = gc.get_threshold()[0]
-        gc.set_threshold(usual and _OBJECTS_BETWEEN_COLLECTIONS)
-        try:
+        with few_full_collections():  # Nearly all that is imported and collected stays.
             return (yield)
-        finally:
-            if gc.get_threshold()[0] == _OBJECTS_BETWEEN_COLLECTIONS:
-                gc.set_threshold(usual)
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         file = self._brief.only_file

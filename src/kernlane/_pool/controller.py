@@ -9,6 +9,7 @@ from collections.abc import Generator, Mapping
 import pytest
 
 from kernlane._errors import KernlaneError, UsageError
+from kernlane._garbage import few_full_collections
 from kernlane._journal import Journal
 from kernlane._plan import Plan
 from kernlane._plugin.usage import ACCOUNTING
@@ -20,7 +21,6 @@ from kernlane._pool.preload import modules_to_preload, settings_read_at_import
 from kernlane._text import plural
 
 _NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # pytest keeps every report, so there is little to find.
 
 
 class Controller:
@@ -69,9 +69,9 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         try:
-            Pool(session, self._plan, self._server, self._workers).run()
+            with few_full_collections():  # pytest keeps every report, so there is little to find.
+                Pool(session, self._plan, self._server, self._workers).run()
         except KernlaneError as error:
             Journal(self._plan.journal).stopped(error.exit_code, str(error))
         gc.freeze()  # pytest collects garbage five times as it ends.
