@@ -201,7 +201,7 @@ class Contender:
 
 def _answer(worker: Handle, message: object) -> None:
     match message:
-        case messages.Allow(seconds):
+        case messages.Started(_, seconds) | messages.Allow(seconds):
             worker.allow(seconds)
         case messages.Asking():
             worker.channel.send(messages.Wait())

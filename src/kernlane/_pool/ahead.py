@@ -62,8 +62,8 @@ class Ahead:
         match message:
             case messages.Collecting() | messages.Ready():
                 self._hear_starting(handle, message, crew)
-            case messages.Started(location):
-                handle.start_test(location, 0.0)
+            case messages.Started():
+                handle.start_test(message, 0.0)
             case messages.Allow(seconds):
                 handle.allow(seconds)
             case messages.Asking():

@@ -11,6 +11,7 @@ from kernlane._plugin import output
 from kernlane._plugin.usage import USAGE_ATTRIBUTE
 from kernlane._pool import messages
 from kernlane._pool.channel import Channel
+from kernlane._request import DEFAULT_TIMEOUT
 from kernlane._results import file_of
 from kernlane._text import clip
 
@@ -35,10 +36,6 @@ class Forwarder:
     def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
         if self.in_worker():
             self._channel.send(message, descriptors)
-
-    def start(self, location: messages.Location, seconds: float) -> None:
-        self._channel.hold(messages.Started(location))
-        self.send(messages.Allow(seconds))
 
     def pytest_configure(self, config: pytest.Config) -> None:
         self._config = config
@@ -73,7 +70,7 @@ class Forwarder:
         file = file_of(test)
         cause = self._collection_errors.get(file) or "Its id must be the same in every process: give it explicit ids."
         location = (file, None, test)
-        self.send(messages.Started(location))
+        self.send(messages.Started(location, DEFAULT_TIMEOUT))
         self._forward(
             pytest.TestReport(test, location, {}, "failed", f"This worker did not collect the test.\n{cause}", "setup")
         )

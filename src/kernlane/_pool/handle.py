@@ -140,10 +140,11 @@ class Handle:
         """Whether it has tests to go on to, and so is not about to wait for an answer."""
         return any(current.more for current in (*self.assigned, self.running) if current)
 
-    def start_test(self, location: messages.Location, waited: float) -> Running:
+    def start_test(self, started: messages.Started, waited: float) -> Running:
+        self.allow(started.seconds)
         assignment = self.assigned.popleft()
         self.running = Running(
-            assignment.job, location, waited + assignment.waited, worker=self.brief.name, more=assignment.more
+            assignment.job, started.location, waited + assignment.waited, worker=self.brief.name, more=assignment.more
         )
         return self.running
 

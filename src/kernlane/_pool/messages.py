@@ -110,6 +110,8 @@ class Ready:
 @dataclass(frozen=True)
 class Started:
     location: Location
+    seconds: float
+    """As for `Allow`."""
 
 
 @dataclass(frozen=True)

@@ -137,9 +137,9 @@ class Pool:
         match message:
             case messages.Reported() | messages.Warned():
                 handle.events.append(message)
-            case messages.Started(location):
+            case messages.Started():
                 handle.events.clear()
-                self._journal.started(handle.start_test(location, self._wait_to_collect).job.key)
+                self._journal.started(handle.start_test(message, self._wait_to_collect).job.key)
                 self._wait_to_collect = 0.0
             case messages.Finished():
                 self._on_finished(handle, message)

@@ -134,7 +134,7 @@ class _Worker:
         if (item := self._items.get(order.test)) is None:
             self._forwarder.report_missing(order.test)
             return messages.Finished(spent=not self._ahead)
-        self._forwarder.start(item.location, self._timeouts.at_the_start(item))
+        self._forwarder.send(messages.Started(item.location, self._timeouts.at_the_start(item)))
         began, following = monotonic(), self._items.get(next(iter(order.more), order.then or ""))
         session.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
         if not self._forwarder.in_worker():
