@@ -14,7 +14,7 @@ from kernlane._pool.scheduler import Scheduler
 GPU = Device("cuda", "0", "GPU-0", "test", 100, context=1)
 
 
-def simulate(count, *, expected, actual):
+def simulate(count, *, expected, actual, tick=0.01):
     """When each of up to 16 workers starts and leaves, by a pretend clock. Times are one for all, or one for each."""
     expected, actual = (times if isinstance(times, list) else [times] * count for times in (expected, actual))
     scheduler = Scheduler([GPU], 16)
@@ -37,7 +37,7 @@ def simulate(count, *, expected, actual):
                 case Retire(worker):
                     exits.append(now)
                     scheduler.gone(worker)
-        now += 0.01
+        now += tick
         assert now < sum(actual) + 60, "livelock"
     return starts, exits
 
@@ -62,6 +62,11 @@ def test_contexts_are_made_one_at_a_time_and_the_first_leaves_before_the_end():
     starts, exits = simulate(1000, expected=0.1, actual=0.1)
     assert min(later - earlier for earlier, later in pairwise(starts)) > 0.1
     assert exits[-1] - exits[0] > 0.5
+
+
+def test_a_worker_that_starts_late_does_not_put_off_the_next():
+    prompt, late = (simulate(200, expected=2, actual=2, tick=tick)[0] for tick in (0.01, 0.15))
+    assert late[15] == pytest.approx(prompt[15], abs=0.16)
 
 
 def test_each_long_test_gets_a_worker_at_once():
