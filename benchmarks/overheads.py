@@ -81,7 +81,8 @@ def coverage(repeats: int) -> None:
     each = f"{tool} run -p --source=src/refkernels -m pytest -q {ON_THE_CPU[0]} '{ON_THE_CPU[1]}'"
     Path("per-file.sh").write_text(
         f"cd {Path.cwd()}; find build -name '*.gcda' -delete\n"
-        f"ls {files}/*/test_*.py | xargs -n 1 -P {cpus} {each}\n"
+        f"one() {{ {each} $1 | tail -n 1; }}; export -f one\n"  # Or another's dots could hide its count.
+        f"ls {files}/*/test_*.py | xargs -n 1 -P {cpus} bash -c 'one $0'\n"
         f"{tool} combine -q && {tool} lcov -q -o python.info && {tool} html -q\n"
         f"{sys.executable} -m gcovr -j {cpus} --filter csrc --json cpp.json --html-details cpp.html build\n"
     )
