@@ -15,6 +15,24 @@ def test_workers_collect_side_by_side(project):
     run_with_a_spare(project, "tell(ME); wait_for('gw0'); wait_for('gw1')").expect(0, "2 passed")
 
 
+@pytest.mark.parametrize("flags", [("--manual", "exclude"), ("--max-cases", "1"), ("--shard", "1/2")], ids=" ".join)
+def test_the_tests_that_a_run_leaves_out_cost_it_no_spare(project, flags):
+    project.write(
+        test_a="""
+            import os, pathlib, pytest
+            pathlib.Path(os.environ["PYTEST_XDIST_WORKER"]).touch()
+
+            @pytest.mark.manual
+            @pytest.mark.parametrize("case", range(4))
+            def test_it(case): pass
+        """,
+        test_b=OTHER,
+    )
+    run = project.run("--workers", "2", "--manual", "include", "--out", ".kernlane/out/default", *flags).expect(0)
+    assert run.notes == ""
+    assert {path.name for path in project.root.glob("gw*")} == {"gw0", "gw1"}
+
+
 def test_what_every_worker_meets_in_collection_is_reported_once(project):
     project.write(test_a="raise ValueError", test_b="import os; os.abort()", test_c="def test_it(): pass")
     run = project.run("--workers", "3").expect(1, "1 passed, 2 errors")

@@ -22,6 +22,8 @@ class Narrowing:
         self._journal = journal
         self.decides = True
         """Unset in a worker that runs what another has listed. It keeps all tests, so as to have any that it gets."""
+        self.candidates: tuple[pytest.Item, ...] = ()
+        """The tests before any is left out here, which all workers should agree on."""
 
     def pytest_report_header(self) -> str:
         shard = self._plan.request.shard
@@ -33,6 +35,7 @@ class Narrowing:
         self._mark_slow(items)
         collected = {item: position for position, item in enumerate(items)}
         yield
+        self.candidates = tuple(items)
         if not self.decides:
             return
         self._journal.rootdir(os.path.relpath(config.rootpath, self._plan.project.root))

@@ -104,7 +104,7 @@ class Ready:
     session: int
     """The session id that the worker shares with its children."""
     checksum: int
-    """Of the ids that it collected, in any order."""
+    """Of the ids that it collected, in any order, with those that Kernlane then leaves out."""
 
 
 @dataclass(frozen=True)
