@@ -56,6 +56,25 @@ def test_a_list_that_a_spare_contradicts_is_made_again_or_else_doubted(project):
     assert ("test_it" in run.outcomes) != ("collected other tests" in run.notes)
 
 
+def test_a_list_that_the_last_hook_has_cut_is_made_again_or_else_doubted(project):
+    project.write(
+        conftest="""
+            import pytest
+            from signal_box import *
+
+            @pytest.hookimpl(wrapper=True, tryfirst=True)
+            def pytest_collection_modifyitems(items):
+                yield
+                if os.environ["PYTEST_XDIST_WORKER"] == "gw0":
+                    wait_for("collected"); time.sleep(0.5); del items[0]
+
+            def pytest_collection_finish(): tell("collected")
+        """
+    )
+    run = run_with_a_spare(project, "").expect(0)
+    assert ("test_it" in run.outcomes) != ("collected other tests" in run.notes)
+
+
 def test_a_spare_gives_up_a_lock_that_the_first_worker_waits_for(project):
     locking = "ME == 'gw0' and wait_for('gw1')\nfcntl.flock(LOCK := (HOME / 'lock').open('w'), fcntl.LOCK_EX); tell(ME)"
     run_with_a_spare(project, locking).expect(0, "2 passed")

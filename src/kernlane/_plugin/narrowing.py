@@ -22,8 +22,8 @@ class Narrowing:
         self._journal = journal
         self.decides = True
         """Unset in a worker that runs what another has listed. It keeps all tests, so as to have any that it gets."""
-        self.candidates: tuple[pytest.Item, ...] = ()
-        """The tests before any is left out here, which all workers should agree on."""
+        self.left_out: set[pytest.Item] = set()
+        """The tests that were dropped here, and that other workers still have."""
 
     def pytest_report_header(self) -> str:
         shard = self._plan.request.shard
@@ -35,9 +35,9 @@ class Narrowing:
         self._mark_slow(items)
         collected = {item: position for position, item in enumerate(items)}
         yield
-        self.candidates = tuple(items)
         if not self.decides:
             return
+        candidates = set(items)
         self._journal.rootdir(os.path.relpath(config.rootpath, self._plan.project.root))
         request, chooser = self._plan.request, self._plan.chooser
         counts = {"kernlane.sample": config.stash.get(LEFT_OUT, 0)}
@@ -52,6 +52,7 @@ class Narrowing:
             counts[chooser.flag] = _drop(config, items, self._unchosen(chooser, items))
         if request.shard:
             counts["--shard"] = _drop(config, items, self._of_other_shards(config, items, *request.shard))
+        self.left_out = candidates.difference(items)
         self._journal.left_out(counts)
 
     def _mark_slow(self, items: Sequence[pytest.Item]) -> None:

@@ -60,8 +60,8 @@ class Collection:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         tests = {item.nodeid: self._listing(item) for item in session.items if self._brief.lists_tests}
-        candidates = session.config.stash[in_run.NARROWING].candidates
-        checksum = sum(zlib.crc32(item.nodeid.encode(errors="replace")) for item in candidates)
+        collected = (*session.items, *session.config.stash[in_run.NARROWING].left_out)
+        checksum = sum(zlib.crc32(item.nodeid.encode(errors="replace")) for item in collected)
         self._forwarder.send(messages.Ready(tuple(tests.values()), tuple(self._deselected), os.getsid(0), checksum))
         self._is_over = True
         return (yield)
