@@ -156,6 +156,22 @@ def test_last_failed_and_durations(project):
     assert project.run("--", "--lf").outcomes == {"test_b": "failed"}
 
 
+def test_last_failed_runs_the_rest_on_any_worker_if_the_failure_is_left_out(project):
+    project.write(
+        test_a="""
+            import pytest
+
+            @pytest.mark.manual
+            def test_bad(): assert False
+            def test_one(): pass
+            def test_two(): pass
+        """
+    )
+    project.run("--manual", "only", "--out", ".kernlane/out/default").expect(1)
+    run = project.run("test_a.py", "--manual", "exclude", "--isolate", "test", "--", "--lf")
+    assert run.outcomes == {"test_one": "passed", "test_two": "passed"}
+
+
 def test_no_capture_prints_straight_through(project):
     project.write(test_a="def test_it(): print('straight through')")
     assert "straight through" not in project.run().expect(0).output

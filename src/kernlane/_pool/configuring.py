@@ -61,6 +61,8 @@ class WorkerSetup:
         faulthandler.enable(self._stacks)  # pytest has just pointed it at the terminal.
         if terminal := config.pluginmanager.get_plugin("terminalreporter"):
             config.get_terminal_writer()._file, terminal._show_progress_info = _Nowhere(), False
+        if not self._brief.lists_tests and (last_failed := config.pluginmanager.get_plugin("lfplugin")):
+            last_failed.active = False  # It would choose among other tests than it did in the worker that listed them.
 
     def pytest_runtest_logstart(self) -> None:
         if os.fstat(self._stacks.fileno()).st_size:  # A fork of an earlier test has crashed.
