@@ -136,6 +136,39 @@ def test_pools_never_hang_as_they_terminate(project):
     project.run("--coverage", "--workers", "4", "--timeout", "60").expect(0)
 
 
+def test_threads_that_start_together_all_run_and_are_traced(project):
+    project.write(
+        test_a="""
+        import signal_box, sys, threading
+        def in_threads(count, work):
+            threads = [threading.Thread(target=work) for _ in range(count)]
+            for thread in threads: thread.start()
+            for thread in threads: thread.join()
+        def test_it():
+            sys.setswitchinterval(1e-6)
+            traced = []
+            in_threads(4, lambda: in_threads(300, lambda: traced.append(sys.gettrace() is not None)))
+            assert sum(traced) == 1200
+        """
+    )
+    project.run("--coverage").expect(0)
+
+
+def test_coverage_keeps_no_object_alive(project):
+    project.write(
+        test_a="""
+        import signal_box, sys, weakref
+        class Tensor: pass
+        def test_it():
+            seen = weakref.ref(tensor := Tensor())
+            sys.audit("library.event", tensor)
+            del tensor
+            assert seen() is None
+        """
+    )
+    project.run("--coverage").expect(0)
+
+
 def test_a_subprocess_that_drops_pythonpath_still_counts(project):
     project.write(
         lib="x = 1",

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from kernlane._audit import listen
 from kernlane._coverage.includes import includes_of, is_c_like
 
 VARIABLE = "KERNLANE_COVERAGE_OWNER"
@@ -72,16 +73,16 @@ class Reads:
     def _listen(self) -> None:
         if not self._listening:
             self._listening = True
-            sys.addaudithook(self._hear)
+            listen(_EVENTS, self._hear)
 
     def _hear(self, event: str, args: tuple[Any, ...]) -> None:
-        if event not in _EVENTS or not self._owner:
+        if not self._owner:
             return
         if event == "open" and not isinstance(args[0], int) and args[2] & os.O_ACCMODE != os.O_WRONLY:
             self._note("file", args[0])
         elif event == "exec":
             self._note("file", getattr(args[0], "co_filename", ""))
-        elif event in ("os.listdir", "os.scandir") and not _is_the_harness(sys._getframe(1)):
+        elif event in ("os.listdir", "os.scandir") and not _is_the_harness(sys._getframe(2)):
             self._note("folder", args[0] or ".")
         elif event == "ctypes.dlsym":
             self._log("symbol", str(args[1]))

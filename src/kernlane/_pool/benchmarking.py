@@ -8,6 +8,7 @@ import pytest
 from _pytest.config import ConftestImportFailure
 
 import kernlane
+from kernlane._audit import listen
 from kernlane._build.imports import mapped_files
 from kernlane._errors import ExitCode
 from kernlane._plugin import in_run, timing
@@ -42,11 +43,11 @@ class Benchmarking:
         self._executed: set[str] = set()
         self._has_max_time = False
         self._reports: list[pytest.TestReport] = []
-        sys.addaudithook(self._note_execution)  # On both sides, so that it costs them the same.
+        listen(["exec"], self._note_execution)  # On both sides, so that it costs them the same.
 
-    def _note_execution(self, event: str, arguments: tuple[object, ...]) -> None:
+    def _note_execution(self, _event: str, arguments: tuple[object, ...]) -> None:
         """A file that is run by its path leaves no trace in ``sys.modules``."""
-        if event == "exec" and (file := getattr(arguments[0], "co_filename", "")).startswith(os.sep):
+        if (file := getattr(arguments[0], "co_filename", "")).startswith(os.sep):
             self._executed.add(file)
 
     @pytest.hookimpl(wrapper=True)
