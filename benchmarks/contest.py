@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernlane import _processes
+from kernlane._os import processes
 
 PYTEST = (sys.executable, "-m", "pytest", "-q")
 KERNLANE = (sys.executable, "-m", "kernlane", "run")
@@ -89,7 +89,7 @@ def _call(command: Sequence[str], env: Mapping[str, str], deadline: float) -> st
     with tempfile.NamedTemporaryFile() as log:
         if time.monotonic() > deadline:
             return None
-        with closing(_processes.start(command, env, output=log.fileno())) as child:
+        with closing(processes.start(command, env, output=log.fileno())) as child:
             if not child.wait(max(0.0, deadline - time.monotonic())):
                 child.signal(9)
                 child.status()
@@ -97,7 +97,7 @@ def _call(command: Sequence[str], env: Mapping[str, str], deadline: float) -> st
             status = child.status()
         output = Path(log.name).read_text(errors="replace")
     if status not in (0, 1, 5):
-        sys.exit(f"{' '.join(command)} {_processes.describe_exit(status)}:\n{output[-4000:]}")
+        sys.exit(f"{' '.join(command)} {processes.describe_exit(status)}:\n{output[-4000:]}")
     return output
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 from contest import KERNLANE, ONE_THREAD, PYTEST, Contender, Contest, in_turns
 
-from kernlane import _host
 from kernlane._coverage.lines import read_lcov
+from kernlane._os import host
 
 ROOT = Path(__file__).resolve().parents[1]
 ON_THE_CPU = ("-k", "not default and not schedule")  # Kernlane would compile these, which plain pytest can't.
@@ -77,7 +77,7 @@ def coverage(repeats: int) -> None:
     """Both have their instrumented build already, and end with a report."""
     env = {"PYTHONPATH": build_in_place("Debug", "-DCMAKE_CXX_FLAGS=--coverage"), "CI": "true", **ONE_THREAD}
     files = shutil.copytree(ROOT / "examples", "examples")
-    tool, cpus = f"{sys.executable} -m coverage", _host.cpu_count()
+    tool, cpus = f"{sys.executable} -m coverage", host.cpu_count()
     each = f"{tool} run -p --source=src/refkernels -m pytest -q {ON_THE_CPU[0]} '{ON_THE_CPU[1]}'"
     Path("per-file.sh").write_text(
         f"cd {Path.cwd()}; find build -name '*.gcda' -delete\n"
@@ -136,7 +136,7 @@ def main() -> None:
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_PLUGINS": "xdist.plugin,pytest_timeout,kernlane._plugin",
     }
-    os.environ["PATH"] = _host.search_path()
+    os.environ["PATH"] = host.search_path()
     for name in options.benchmarks:
         print(f"\n{known[name].__doc__}\n")
         with tempfile.TemporaryDirectory() as scratch:

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from contest import KERNLANE, ONE_THREAD, PYTEST, Contender, Contest, in_turns
 
-from kernlane import _host
 from kernlane._devices import nvml
 from kernlane._devices.ledger import Ledger
-from kernlane._units import MIB
+from kernlane._model.units import MIB
+from kernlane._os import host
 
 PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin,pytest_forked"}
 CACHES = ("TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "CUDA_CACHE_PATH")
@@ -26,7 +26,7 @@ OURS = "kernlane run"
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    add, cpus = parser.add_argument, _host.cpu_count()
+    add, cpus = parser.add_argument, host.cpu_count()
     add("paths", nargs="*", default=["."])
     add("--own", action="store_true", help="use a copy of benchmarks/workload")
     add("--caches", nargs="+", choices=("cold", "warm"), default=["cold", "warm"])
@@ -47,7 +47,7 @@ def slow_peers(options: argparse.Namespace) -> list[Contender]:
     peers = {
         "serial": Contender("pytest", [(*PYTEST, *options.paths)]),
         "forked": Contender("pytest --forked", [(*PYTEST, "--forked", *options.paths)], cap=options.cap),
-        "files": Contender("pytest FILE, one for each core", each_file, ONE_THREAD, _host.cpu_count(), options.cap),
+        "files": Contender("pytest FILE, one for each core", each_file, ONE_THREAD, host.cpu_count(), options.cap),
     }
     return [peers[name] for name in options.slow]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import eventually
-from kernlane._host import cpu_count
+from kernlane._os.host import cpu_count
 
 TESTS = """
     import pytest, toyjit, kernels

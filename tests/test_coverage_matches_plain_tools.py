@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 from harness import REPOSITORY
-from kernlane import _host
+from kernlane._os import host
 
 ON_THE_CPU = ("-k", "not default and not schedule")  # The pool would compile these, which plain pytest can't.
 
@@ -14,7 +14,7 @@ ON_THE_CPU = ("-k", "not default and not schedule")  # The pool would compile th
 def covered_by_plain_tools(root, env):
     """Builds with ``--coverage`` in place, and runs each test file by itself. Kernlane has no part in it."""
     env = {name: value for name, value in env.items() if not name.startswith(("KERNLANE", "COVERAGE", "GCOV"))}
-    env |= {"PYTHONPATH": str(root / "src"), "PATH": _host.search_path()}
+    env |= {"PYTHONPATH": str(root / "src"), "PATH": host.search_path()}
 
     def call(*command):
         return subprocess.run(command, cwd=root, env=env, check=True, stdout=subprocess.PIPE).stdout

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from kernlane._processes import describe_exit
+from kernlane._os.processes import describe_exit
 
 DEATHS = {
     "ctypes.string_at(0)": "killed by SIGSEGV",

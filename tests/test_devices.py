@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernlane._units import GIB, parse_size
+from kernlane._model.units import GIB, parse_size
 from samples import HOLD, most_at_once
 
 SHOW = """

@@ -10,11 +10,11 @@ import pytest
 import yaml
 
 from harness import REPOSITORY
-from kernlane._bench.comparison import Benchmark, Comparison, Finding
 from kernlane._cli.parser import COMMANDS, parser_for, split_at_dashes
-from kernlane._config import CapabilitySettings, PoolSettings, Settings, project_at
-from kernlane._errors import ExitCode
-from kernlane._results import Outcome, Results, Verdict
+from kernlane._commands.bench.comparison import Benchmark, Comparison, Finding
+from kernlane._config.settings import CapabilitySettings, PoolSettings, Settings, project_at
+from kernlane._model.errors import ExitCode
+from kernlane._model.results import Outcome, Results, Verdict
 from samples import TIMED
 
 PAGES = {page: page.read_text() for page in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")))}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernlane import _host
+from kernlane._os import host
 
 PIDS = """
     import pytest
@@ -112,7 +112,7 @@ def test_threads_fit_the_cpus_unless_the_user_chose(project, runner, workers, ow
     project.env |= {"OMP_NUM_THREADS": own} if own else {}
     project.write(test_a="from signal_box import *\ndef test_it(): tell('threads', os.environ['OMP_NUM_THREADS'])")
     project.run("--runner", runner, "--workers", workers).expect(0)
-    assert project.told("threads") == (own or str(max(1, _host.cpu_count() // workers)))
+    assert project.told("threads") == (own or str(max(1, host.cpu_count() // workers)))
 
 
 def test_the_history_starts_the_longest_test_first(project):

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from kernlane._cli.parser import parse_run
-from kernlane._config import project_at
+from kernlane._config.settings import project_at
 from kernlane._pool.channel import Channel
 from kernlane._pool.launch import Launch
 from samples import NATIVE

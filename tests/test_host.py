@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from kernlane import _host
 from kernlane._devices.device import Device
+from kernlane._model.units import GIB
+from kernlane._os import host
 from kernlane._pool.sizing import default_workers
-from kernlane._units import GIB
 
 GPU = Device("cuda", "0", "GPU-0", "test", 80 * GIB, GIB)
 
@@ -31,11 +31,11 @@ def system(tmp_path, cgroup, files):
 )
 def test_cpus_are_the_least_of_affinity_and_quotas(tmp_path, monkeypatch, cgroup, files, cpus):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
-    assert _host.cpu_count(system(tmp_path, cgroup, files)) == cpus
+    assert host.cpu_count(system(tmp_path, cgroup, files)) == cpus
 
 
 def test_memory_is_the_least_of_the_limits(tmp_path):
-    assert _host.memory_size(system(tmp_path, "0::/a", {"a/memory.max": "max", "memory.max": "4096"})) == 4096
+    assert host.memory_size(system(tmp_path, "0::/a", {"a/memory.max": "max", "memory.max": "4096"})) == 4096
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_memory_is_the_least_of_the_limits(tmp_path):
     [({}, 16), ({"OMP_NUM_THREADS": "4"}, 4), ({"MKL_NUM_THREADS": "32"}, 1), ({"OMP_NUM_THREADS": "8,1"}, 2)],
 )
 def test_a_users_threads_lower_the_default_workers(env, workers):
-    assert _host.default_workers(16, env) == workers
+    assert host.default_workers(16, env) == workers
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from harness import REPOSITORY, needs
-from kernlane._adopting import source
-from kernlane._config import load_project
-from kernlane._errors import UsageError
-from kernlane._requirements import own_requirements
+from kernlane._commands.init import source
+from kernlane._config.requirements import own_requirements
+from kernlane._config.settings import load_project
+from kernlane._model.errors import UsageError
 from samples import NATIVE
 
 URL = "git+https://localhost/kernlane@abc"

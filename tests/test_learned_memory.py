@@ -9,9 +9,9 @@ from harness import eventually
 from kernlane._devices import meter
 from kernlane._devices.claims import Claim, State
 from kernlane._devices.device import Device
+from kernlane._model.units import GIB, MIB
+from kernlane._os.processes import describe_exit
 from kernlane._plugin.verdicts import ran_out_of_memory
-from kernlane._processes import describe_exit
-from kernlane._units import GIB, MIB
 from samples import HOLD
 
 # Each takes 300 MiB, on a device that behaves as if only one fitted. Until told otherwise, the first two meet.

@@ -20,7 +20,7 @@ from kernlane._devices.describe import describe_wait
 from kernlane._devices.device import Device, Need
 from kernlane._devices.leasing import holding
 from kernlane._devices.ledger import Ledger
-from kernlane._files import locked
+from kernlane._os.files import locked
 
 CLAIM = Claim(("cpu-0",), State.BUSY, 1.0, extra=5)
 DEVICES = [Device("cpu", str(index), f"cpu-{index}", "CPU", 10) for index in range(4)]

@@ -5,9 +5,9 @@ import unicodedata
 import pytest
 
 from kernlane._cli.main import main
-from kernlane._config import load_project
+from kernlane._config.settings import load_project
+from kernlane._model.units import parse_size
 from kernlane._selection.examples import find_examples
-from kernlane._units import parse_size
 
 EXAMPLE, TEST = "examples/café au lait/run.py", "examples/café au lait/test_run.py"
 HEAD = "version: 1\nmappings:\n"

@@ -8,11 +8,11 @@ import sys
 import pytest
 
 from harness import eventually, every_runner
-from kernlane._history import Past
-from kernlane._journal import Account, Journal, JournalReader
+from kernlane._model.results import Key, Outcome, Results, Span, Verdict
 from kernlane._pool.progress import describe_progress
 from kernlane._reports.advice import advise
-from kernlane._results import Key, Outcome, Results, Span, Verdict
+from kernlane._state.history import Past
+from kernlane._state.journal import Account, Journal, JournalReader
 
 WAITS = "from signal_box import *\ndef test_a(): pass\ndef test_b(): wait_for('go')"
 

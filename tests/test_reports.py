@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from kernlane._errors import UsageError
-from kernlane._journal import Journal, read_journal
+from kernlane._model.errors import UsageError
+from kernlane._model.results import Attempt, CoverageSummary, Key, LineTotals, Outcome, Results, Verdict, read_results
 from kernlane._plugin.output import LIMIT
 from kernlane._reports.junit import to_junit
 from kernlane._reports.markdown import to_markdown
-from kernlane._results import Attempt, CoverageSummary, Key, LineTotals, Outcome, Results, Verdict, read_results
+from kernlane._state.journal import Journal, read_journal
 
 FRAGMENTS = [
     "`",

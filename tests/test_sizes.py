@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernlane
-from kernlane._errors import UsageError
+from kernlane._model.errors import UsageError
 from kernlane._selection.sizes import size_in
 
 

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from harness import needs
-from kernlane._compiling.gpu import Gpu
-from kernlane._compiling.toolchain import why_unable
-from kernlane._targets import parse_target
+from kernlane._model.targets import parse_target
+from kernlane._standin.gpu import Gpu
+from kernlane._standin.toolchain import why_unable
 
 
 @pytest.mark.parametrize("text", ["sm_90a", "SM90A", " 9.0a "])

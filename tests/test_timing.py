@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kernlane._bench.comparison import Finding
-from kernlane._bench.interval import speed_up, student_t
-from kernlane._bench.scores import Scores
-from kernlane._plugin import timing
-from kernlane._results import Outcome, Verdict
-from kernlane._text import format_seconds
+from kernlane._commands.bench.comparison import Finding
+from kernlane._commands.bench.interval import speed_up, student_t
+from kernlane._commands.bench.scores import Scores
+from kernlane._model.results import Outcome, Verdict
+from kernlane._plugin.fixtures import timing
+from kernlane._util.text import format_seconds
 from samples import TIMED
 
 
@@ -61,7 +61,7 @@ def test_on_a_device_the_cache_is_flushed_before_each_pair_of_events(monkeypatch
 def test_on_a_real_gpu_the_clock_follows_the_tensors(real_gpu_project):
     test = """
         import torch
-        from kernlane._plugin import timing
+        from kernlane._plugin.fixtures import timing
 
         def test_clocks(time_kernel, monkeypatch):
             used = []

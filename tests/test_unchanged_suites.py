@@ -247,7 +247,7 @@ def test_plain_pytest_gets_the_marker_and_nothing_else(project):
         @pytest.mark.kernlane(memory="9999GiB")
         def test_it():
             loaded = {name for name in sys.modules if name.startswith(("kernlane", "torch"))}
-            assert loaded == {"kernlane", "kernlane._plugin", "kernlane._threads"}
+            assert loaded == {"kernlane", "kernlane._plugin"}
         """
     )
     project.start_module("pytest", "--strict-markers").finish().expect(0, "1 passed")

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernlane._compiling.gpu import Gpu
-from kernlane._config import Project
+from kernlane._config.settings import Project
 from kernlane._devices.device import Device
-from kernlane._history import Past
-from kernlane._request import RunRequest
-from kernlane._selection.changes import Impact
+from kernlane._impact.changes import Impact
+from kernlane._model.request import RunRequest
 from kernlane._selection.examples import Examples
 from kernlane._selection.listed import Listed
+from kernlane._standin.gpu import Gpu
+from kernlane._state.history import Past
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import nox
 
-from kernlane._cli.calling import call_kernlane, flags
-from kernlane._cli.environment import shared_python
+from kernlane._cli.invocation import call_kernlane, flags
+from kernlane._cli.lane_venv import shared_python
 from kernlane._cli.parser import parser_for, split_at_dashes
-from kernlane._config import load_project
-from kernlane._errors import ExitCode, KernlaneError, UsageError
-from kernlane._lanes import ATTRIBUTE, DEFAULT_RUNNER, Lane, folder_name
+from kernlane._config.lanes import ATTRIBUTE, DEFAULT_RUNNER, Lane, folder_name
+from kernlane._config.settings import load_project
+from kernlane._model.errors import ExitCode, KernlaneError, UsageError
 
 __all__ = ["bench_lane", "lane", "use_environment"]
 

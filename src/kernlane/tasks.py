@@ -12,11 +12,11 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import task
 
-from kernlane._cli.calling import call_kernlane, flags
-from kernlane._cli.environment import shared_python
+from kernlane._cli.invocation import call_kernlane, flags
+from kernlane._cli.lane_venv import shared_python
 from kernlane._cli.parser import split_at_dashes
-from kernlane._config import Project, load_project
-from kernlane._errors import ExitCode, KernlaneError, UsageError
+from kernlane._config.settings import Project, load_project
+from kernlane._model.errors import ExitCode, KernlaneError, UsageError
 
 __all__ = ["beside", "namespace"]
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from harness import needs
+from kernlane._model.results import Outcome, Results, Span, Verdict
 from kernlane._reports.html import to_html
-from kernlane._results import Outcome, Results, Span, Verdict
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -18,7 +18,7 @@ def _join_the_run() -> None:
 
         finder.install(os.environ["KERNLANE_IMPORTS"])
     if "KERNLANE_STANDIN" in os.environ:
-        from kernlane._compiling.scope import INSTALLATION
+        from kernlane._standin.install import INSTALLATION
 
         INSTALLATION.inherit(os.environ["KERNLANE_STANDIN"])
 

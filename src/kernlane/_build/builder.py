@@ -7,10 +7,10 @@ from pathlib import Path
 from kernlane._build.cmake import Flavour, build_and_install, remove_outside_outputs
 from kernlane._build.layout import plan_layout
 from kernlane._build.stage import Stage, make_stage
-from kernlane._config import Project
-from kernlane._errors import BuildError
-from kernlane._files import locked, remove, remove_unused
-from kernlane._text import say
+from kernlane._config.settings import Project
+from kernlane._model.errors import BuildError
+from kernlane._os.files import locked, remove, remove_unused
+from kernlane._util.text import say
 
 
 def is_buildable(project: Project) -> bool:

@@ -13,11 +13,12 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernlane import _host, _processes
-from kernlane._config import Project
-from kernlane._errors import BuildError, MissingError
-from kernlane._files import remove, write_atomically
-from kernlane._text import clip
+from kernlane._os import host
+from kernlane._os import processes
+from kernlane._config.settings import Project
+from kernlane._model.errors import BuildError, MissingError
+from kernlane._os.files import remove, write_atomically
+from kernlane._util.text import clip
 
 PREFIX = "kernlane-prefix"
 
@@ -72,7 +73,7 @@ def remove_outside_outputs(folder: Path) -> None:
 
 
 def _environment() -> dict[str, str]:
-    path = _host.search_path()
+    path = host.search_path()
     if missing := [tool for tool in ("cmake", "ninja") if not shutil.which(tool, path=path)]:
         raise MissingError(
             f"building needs {' and '.join(missing)}, not found on PATH. "
@@ -80,7 +81,7 @@ def _environment() -> dict[str, str]:
         )
     prefixes = [os.environ.get("CMAKE_PREFIX_PATH"), sysconfig.get_path("purelib")]
     return {
-        "CMAKE_BUILD_PARALLEL_LEVEL": str(_host.cpu_count()),
+        "CMAKE_BUILD_PARALLEL_LEVEL": str(host.cpu_count()),
         **_launchers(path),
         **os.environ,
         "PATH": path,
@@ -131,7 +132,7 @@ def _pip_command(root: Path, folder: Path, destination: Path, build_type: str, d
 def _run(activity: str, command: Sequence[str], env: Mapping[str, str], *, echo: bool = True) -> None:
     recent: deque[str] = deque(maxlen=_LINES_KEPT)
     reading, writing = os.pipe()
-    with closing(_processes.start(command, env, output=writing)) as child, os.fdopen(reading, errors="replace") as output:
+    with closing(processes.start(command, env, output=writing)) as child, os.fdopen(reading, errors="replace") as output:
         os.close(writing)
         for line in output:
             recent.append(line)
@@ -139,7 +140,7 @@ def _run(activity: str, command: Sequence[str], env: Mapping[str, str], *, echo:
                 print(line, end="", flush=True)
         status = child.status()
     if status:
-        raise BuildError(f"{activity} failed: {Path(command[0]).name} {_processes.describe_exit(status)}\n{_gist(recent)}")
+        raise BuildError(f"{activity} failed: {Path(command[0]).name} {processes.describe_exit(status)}\n{_gist(recent)}")
 
 
 def _gist(lines: deque[str]) -> str:

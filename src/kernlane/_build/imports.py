@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernlane._build.stage import Stage
-from kernlane._errors import BuildError
+from kernlane._model.errors import BuildError
 
 
 def describe_imports(root: Path, stage: Stage | None, path: Path, *, insist: bool) -> dict[str, str]:

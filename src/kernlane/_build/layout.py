@@ -8,7 +8,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from kernlane._build.cmake import PREFIX
-from kernlane._config import Project
+from kernlane._config.settings import Project
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernlane._build.layout import Layout
-from kernlane._files import remove
+from kernlane._os.files import remove
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The ``kernlane`` command: the one place where errors are printed.
 
-A workflow is imported only when it is chosen, since together they take half a second.
+A command is imported only when it is chosen, since together they take half a second.
 """
 
 import argparse
@@ -14,9 +14,9 @@ from contextlib import closing
 from pathlib import Path
 
 from kernlane._cli.parser import parse_bench, parse_command, parse_lease, parse_repro, parse_run, parser_for
-from kernlane._config import Project, load_project
-from kernlane._errors import ExitCode, KernlaneError
-from kernlane._text import print_error, say
+from kernlane._config.settings import Project, load_project
+from kernlane._model.errors import ExitCode, KernlaneError
+from kernlane._util.text import print_error, say
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # A run's verdicts are many, and none is garbage.
 
@@ -43,17 +43,17 @@ def _dispatch(args: Sequence[str]) -> int:
     if command == "repro":
         return _repro(*parse_repro(words))
     if command == "bench":
-        from kernlane._workflows.bench import bench
+        from kernlane._commands.bench.steps import bench
 
         request = parse_bench(words)
         return bench(_project(), request)
     if command == "slurm":
         from kernlane._cli.slurm import parse_slurm
-        from kernlane._workflows.slurm import slurm
+        from kernlane._commands.slurm import run_on_slurm
 
-        return slurm(project := _project(), parse_slurm(project, words))
+        return run_on_slurm(project := _project(), parse_slurm(project, words))
     if command == "lease":
-        from kernlane._workflows.lease import lease
+        from kernlane._commands.lease import lease
 
         wanted = parse_lease(words)
         return lease(_project(), *wanted)
@@ -69,7 +69,7 @@ def _run(words: Sequence[str]) -> int:
 
     request, project = parse_run(words), _project()
     with closing(Launch(project, request)) as launch:
-        from kernlane._workflows.run import run
+        from kernlane._commands.run.steps import run
 
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         code = run(project, request, launch)
@@ -89,33 +89,33 @@ def _dispatch_plain(command: str, options: argparse.Namespace) -> int:
     """The commands that take nothing after ``--``."""
     project = _project()
     if command == "matrix":
-        from kernlane._workflows.matrix import matrix
+        from kernlane._commands.matrix import matrix
 
         return matrix(project, options.tag)
     if command == "build":
-        from kernlane._workflows.build import build
+        from kernlane._commands.build import build
 
         return build(project, coverage=options.coverage)
     if command == "init":
-        from kernlane._workflows.init import init
+        from kernlane._commands.init.steps import init
 
         return init(project, options.source, dry_run=options.dry_run)
     if command == "doctor":
-        from kernlane._workflows.doctor import doctor
+        from kernlane._commands.doctor.steps import doctor
 
         return doctor(project, options.devices)
     if command == "check":
-        from kernlane._workflows.check import check
+        from kernlane._commands.check import check
 
         return check(project)
     if command == "status":
-        from kernlane._workflows.status import status
+        from kernlane._commands.status import status
 
         return status(project, options.devices)
     if command == "merge":
-        from kernlane._workflows.merge import merge
+        from kernlane._commands.merge.steps import merge
 
         return merge(project, options.folders, options.out, coverage=options.coverage, fail_under=options.fail_under)
-    from kernlane._workflows.clean import clean
+    from kernlane._commands.clean import clean
 
     return clean(project, history=options.history)

@@ -10,12 +10,12 @@ from typing import Any, NoReturn, TypeVar
 
 from kernlane import __version__
 from kernlane._devices.device import Need
-from kernlane._errors import UsageError
-from kernlane._request import DEFAULT_TIMEOUT, FEWEST_ROUNDS, BenchRequest, RunRequest
+from kernlane._model.errors import UsageError
+from kernlane._model.request import DEFAULT_TIMEOUT, FEWEST_ROUNDS, BenchRequest, RunRequest
+from kernlane._model.targets import Target, parse_target
+from kernlane._model.units import parse_size
 from kernlane._selection.sizes import SIZES
-from kernlane._targets import Target, parse_target
-from kernlane._text import suggest
-from kernlane._units import parse_size
+from kernlane._util.text import suggest
 
 _Request = TypeVar("_Request", RunRequest, BenchRequest)
 

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernlane._cli.parser import parser_for, split_at_dashes
-from kernlane._config import Project
+from kernlane._commands.run.origin import describe_origin
+from kernlane._config.settings import Project
 from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
-from kernlane._errors import KernlaneError, UsageError
-from kernlane._request import RunRequest
-from kernlane._results import Origin, Results, read_results
-from kernlane._text import say
-from kernlane._workflows.origin import describe_origin
+from kernlane._model.errors import KernlaneError, UsageError
+from kernlane._model.request import RunRequest
+from kernlane._model.results import Origin, Results, read_results
+from kernlane._util.text import say
 
 _REPEATED = (
     *("dirs", "devices", "runner", "workers", "isolate", "timeout", "time_limit", "retries", "coverage", "fail_under"),

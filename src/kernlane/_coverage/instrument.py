@@ -9,8 +9,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane._errors import BuildError, MissingError
-from kernlane._files import locked
+from kernlane._model.errors import BuildError, MissingError
+from kernlane._os.files import locked
 
 _HERE = Path(__file__).parent
 _SOURCES = ("hub.c", "shim.c", "instrument.cmake")

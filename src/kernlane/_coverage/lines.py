@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from kernlane._errors import CoverageError
-from kernlane._results import LineTotals
+from kernlane._model.errors import CoverageError
+from kernlane._model.results import LineTotals
 
 Lines = dict[str, dict[int, int]]
 """How often each executable line ran, by path relative to the project. Python's counts are 0 or 1 for a run."""

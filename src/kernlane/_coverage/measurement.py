@@ -4,11 +4,12 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from kernlane._config import CoverageSettings
-from kernlane._coverage import mapping, python, reads
+from kernlane._config.settings import CoverageSettings
+from kernlane._coverage import python
 from kernlane._coverage.lines import Lines
 from kernlane._coverage.native import InstrumentedBuild, NativeCoverage
 from kernlane._coverage.scope import Scope
+from kernlane._impact import mapping, reads
 
 _JIT_CACHES = ("TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 

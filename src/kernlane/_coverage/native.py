@@ -10,14 +10,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane import _host
 from kernlane._coverage.gcda import Counts
 from kernlane._coverage.gcovr import run_gcovr
 from kernlane._coverage.lines import Lines, add_lines
-from kernlane._coverage.reads import SHARED
 from kernlane._coverage.scope import Scope
-from kernlane._errors import MissingError
-from kernlane._files import remove
+from kernlane._impact.reads import SHARED
+from kernlane._model.errors import MissingError
+from kernlane._os import host
+from kernlane._os.files import remove
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class NativeCoverage:
                 (self._work / note).with_suffix(".gcda").write_bytes(bytes(self._counts[note]))
         report = self._work / "gcovr.json"
         run_gcovr(
-            *("--root", str(scope.root), "--gcov-executable", shlex.join(self._gcov), "-j", str(_host.cpu_count())),
+            *("--root", str(scope.root), "--gcov-executable", shlex.join(self._gcov), "-j", str(host.cpu_count())),
             *(f"--filter={re.escape(str(source))}" for source in scope.sources),
             *("--gcov-object-directory", str(self._work), "--merge-mode-functions", "separate"),
             "--gcov-ignore-errors=source_not_found",  # nvcc deletes the sources that it generates.

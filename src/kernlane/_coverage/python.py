@@ -11,7 +11,7 @@ from coverage.exceptions import CoverageException
 
 from kernlane._coverage.lines import Lines
 from kernlane._coverage.scope import Scope
-from kernlane._errors import CoverageError
+from kernlane._model.errors import CoverageError
 
 
 def write_settings(folder: Path, measured: Iterable[Path]) -> Path:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernlane._coverage import sigterm
-from kernlane._coverage.reads import Reads
+from kernlane._impact.reads import Reads
 
 if TYPE_CHECKING:
     from coverage import Coverage

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from kernlane._config import Project
-from kernlane._errors import UsageError
-from kernlane._text import suggest
+from kernlane._config.settings import Project
+from kernlane._model.errors import UsageError
+from kernlane._util.text import suggest
 
 _TESTS = ("test_*.py", "*_test.py", "conftest.py")
 _NOT_THE_PRODUCT = {

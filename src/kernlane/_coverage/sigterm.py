@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from types import ModuleType
 from typing import Any
 
-from kernlane._imports import when_imported
+from kernlane._util.post_import import when_imported
 
 _NUDGE = signal.SIGURG  # Ignored by a process that does not handle it.
 _NUDGE_SECONDS = 0.1

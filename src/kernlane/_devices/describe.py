@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kernlane._devices.claims import Claim, State
 from kernlane._devices.device import Device
-from kernlane._units import format_size
+from kernlane._model.units import format_size
 
 _MOST_NAMED = 3
 

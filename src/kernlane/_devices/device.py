@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernlane._targets import Target, parse_target
-from kernlane._text import plural
-from kernlane._units import format_size
+from kernlane._model.targets import Target, parse_target
+from kernlane._model.units import format_size
+from kernlane._util.text import plural
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kernlane import _host
-from kernlane._config import DEVICE_KINDS, PoolSettings
+from kernlane._config.settings import DEVICE_KINDS, PoolSettings
 from kernlane._devices import nvml
 from kernlane._devices.device import Device, Pin
 from kernlane._devices.leasing import enclosing_devices
 from kernlane._devices.ledger import Ledger
-from kernlane._errors import MissingError, UsageError
-from kernlane._text import suggest
-from kernlane._units import parse_size
+from kernlane._model.errors import MissingError, UsageError
+from kernlane._model.units import parse_size
+from kernlane._os import host
+from kernlane._util.text import suggest
 
 _MOST_DEVICES = 1024
 
@@ -30,7 +30,7 @@ def find_devices(spec: str, pools: Mapping[str, PoolSettings], ledger: Ledger, e
     if kind == "auto":
         return leased or _gpus_or_cpu(env)
     if kind == "cpu":
-        return _budgeted_cpus(spec, detail, leased) if colon else leased or _cpus(1, _host.memory_size())
+        return _budgeted_cpus(spec, detail, leased) if colon else leased or _cpus(1, host.memory_size())
     ids = _parse_ids(spec, detail) if colon else None
     devices = leased or (nvml.visible_gpus(env) if kind == "cuda" else _pool(kind, pools[kind], env))
     # Inside a lease, GPUs are numbered afresh, as CUDA numbers them there.
@@ -44,7 +44,7 @@ def _gpus_or_cpu(env: Mapping[str, str]) -> Pin:
     try:
         return nvml.visible_gpus(env)
     except nvml.NoGpuError:
-        return _cpus(1, _host.memory_size())
+        return _cpus(1, host.memory_size())
 
 
 def _cpus(count: int, memory: int) -> Pin:

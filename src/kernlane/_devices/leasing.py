@@ -14,8 +14,8 @@ from kernlane._devices.describe import describe_wait
 from kernlane._devices.device import Device, Need, Pin, pinned_environment
 from kernlane._devices.ledger import POLL_SECONDS, Lease, Ledger
 from kernlane._devices.meter import Meter
-from kernlane._errors import UsageError
-from kernlane._text import say_aside
+from kernlane._model.errors import UsageError
+from kernlane._util.text import say_aside
 
 VARIABLE = "KERNLANE_LEASE"
 

@@ -19,8 +19,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernlane._devices.claims import Claim, State
-from kernlane._errors import UsageError
-from kernlane._files import locked, try_lock
+from kernlane._model.errors import UsageError
+from kernlane._os.files import locked, try_lock
 
 VERSION = 1
 POLL_SECONDS = 0.05

@@ -11,7 +11,7 @@ from dataclasses import replace
 from kernlane._devices import nvml
 from kernlane._devices.claims import Claim, State
 from kernlane._devices.device import Device
-from kernlane._units import MIB
+from kernlane._model.units import MIB
 
 PATIENCE_SECONDS = 60.0
 """How long a request waits on an otherwise free GPU for foreign processes, which may never leave, before it tries."""

@@ -10,8 +10,8 @@ import pynvml
 
 from kernlane._devices import probes
 from kernlane._devices.device import Device, Pin
-from kernlane._errors import MissingError
-from kernlane._units import MIB
+from kernlane._model.errors import MissingError
+from kernlane._model.units import MIB
 
 # A context takes up to 610 MiB on Hopper, and grows as kernels and libraries load.
 _CONTEXT = 768 * MIB

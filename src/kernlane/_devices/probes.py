@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 from kernlane._devices.device import Device, pinned_environment
 from kernlane._devices.driver import Driver
-from kernlane._errors import MissingError
-from kernlane._processes import describe_exit, python_command
+from kernlane._model.errors import MissingError
+from kernlane._os.processes import describe_exit, python_command
 
 CHECK_SECONDS = 60
 BROKEN_DRIVER = (

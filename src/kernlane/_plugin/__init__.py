@@ -30,7 +30,7 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
     if "kernlane._selection.sizes" not in sys.modules:  # Nothing has used `sample`.
         return (yield)
-    from kernlane._plugin.sampled import keep_ids
+    from kernlane._plugin.selection.sampled import keep_ids
 
     return (yield from keep_ids(metafunc))
 
@@ -41,7 +41,7 @@ def compare_kernel(request: pytest.FixtureRequest) -> Callable[..., Any]:
 
     The inputs are on the CPU, where `golden` runs. Under ``kernlane run``, the device is held only around `kernel`.
     """
-    from kernlane._plugin.compare import Comparison
+    from kernlane._plugin.fixtures.compare import Comparison
 
     return Comparison(request.node)
 
@@ -52,7 +52,7 @@ def time_kernel(request: pytest.FixtureRequest) -> Callable[..., Any]:
 
     ``kernlane bench`` compares these times between revisions. ``kernlane run`` shares the device, and so only calls it.
     """
-    from kernlane._plugin.timing import KernelTimer
+    from kernlane._plugin.fixtures.timing import KernelTimer
 
     return KernelTimer(request.node)
 
@@ -62,7 +62,7 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     if any(
         str(name).startswith("kernlane_seconds") for test in passed for name, _ in getattr(test, "user_properties", ())
     ):
-        from kernlane._plugin.timing import describe_times
+        from kernlane._plugin.fixtures.timing import describe_times
 
         terminalreporter.section("kernel times")
         terminalreporter.write_line("\n".join(describe_times(passed)))

@@ -6,19 +6,19 @@ from collections.abc import Generator
 import pytest
 
 from kernlane import _plugin
-from kernlane._journal import Journal
 from kernlane._plan import load_plan
-from kernlane._plugin.checks import Checks
-from kernlane._plugin.compiled import CompileJudge
-from kernlane._plugin.evidence import Evidence
-from kernlane._plugin.faults import DeviceGuard
-from kernlane._plugin.narrowing import Narrowing
+from kernlane._plugin.checkpoint import Evidence
+from kernlane._plugin.compile.judge import CompileJudge
+from kernlane._plugin.compile.setup import Targeting
+from kernlane._plugin.device.faults import DeviceGuard
+from kernlane._plugin.device.usage import ACCOUNTING, Accounting
 from kernlane._plugin.output import OutputCap
-from kernlane._plugin.scripts import ExampleCollection
-from kernlane._plugin.seeding import Seeding
-from kernlane._plugin.siblings import Siblings
-from kernlane._plugin.targeting import Targeting
-from kernlane._plugin.usage import ACCOUNTING, Accounting
+from kernlane._plugin.seeds import Seeding
+from kernlane._plugin.selection.checks import Checks
+from kernlane._plugin.selection.deselect import Narrowing
+from kernlane._plugin.selection.same_names import Siblings
+from kernlane._plugin.selection.scripts import ExampleCollection
+from kernlane._state.journal import Journal
 
 CHECKS = pytest.StashKey[Checks]()
 GUARD = pytest.StashKey[DeviceGuard]()

@@ -6,7 +6,7 @@ from collections.abc import Generator
 
 import pytest
 
-from kernlane._text import clip
+from kernlane._util.text import clip
 
 __tracebackhide__ = True
 

@@ -7,10 +7,10 @@ from pathlib import PurePath
 
 import pytest
 
-from kernlane._plugin.compiled import compiled_of
-from kernlane._plugin.usage import Usage, usage_of
-from kernlane._results import Outcome, Span, Verdict
-from kernlane._text import clip
+from kernlane._model.results import Outcome, Span, Verdict
+from kernlane._plugin.compile.judge import compiled_of
+from kernlane._plugin.device.usage import Usage, usage_of
+from kernlane._util.text import clip
 
 _LONGEST_TEXT = 64 * 1024
 _LONGEST_HEADLINE = 500

@@ -6,16 +6,16 @@ import sys
 
 import pytest
 
-from kernlane._compiling.scope import INSTALLATION
 from kernlane._devices import probes
 from kernlane._devices.device import Device, Need
-from kernlane._journal import Journal
+from kernlane._model.units import MIB
 from kernlane._plugin import in_run
-from kernlane._plugin.leftovers import Leftovers
-from kernlane._plugin.usage import torch_allocator
+from kernlane._plugin.device.leftovers import Leftovers
+from kernlane._plugin.device.usage import torch_allocator
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder
-from kernlane._units import MIB
+from kernlane._standin.install import INSTALLATION
+from kernlane._state.journal import Journal
 
 # Below this, a cache that stays warm is worth more than its memory.
 _WORTH_RELEASING = 128 * MIB

@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kernlane import _host
-from kernlane._compiling.receipts import Receipts
 from kernlane._devices.device import Need
-from kernlane._journal import Journal
+from kernlane._jits.warm_cache import Receipts
+from kernlane._model.results import Span, Verdict
+from kernlane._os import host
 from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.backlog import Job
@@ -17,7 +17,7 @@ from kernlane._pool.handle import Handle
 from kernlane._pool.limits import Limits
 from kernlane._pool.scheduler import Scheduler
 from kernlane._pool.sizing import compiling_workers
-from kernlane._results import Span, Verdict
+from kernlane._state.journal import Journal
 
 _MOST_FAILED_STARTS = 3
 
@@ -31,7 +31,7 @@ class Ahead:
         self._journal = journal
         self._limits = Limits.of(plan.request)
         self._failed_starts = 0
-        workers = compiling_workers(_host.cpu_count(), _host.memory_available())
+        workers = compiling_workers(host.cpu_count(), host.memory_available())
         self.scheduler = Scheduler((), workers, isolate=plan.isolate != "none", numbers=numbers)
         gpus = {(device.model, device.arch) for device in plan.devices}
         self._receipts = Receipts(plan.project.state, gpus, os.environ)

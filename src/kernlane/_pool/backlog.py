@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice, takewhile
 
 from kernlane._devices.device import Need
-from kernlane._results import Key
+from kernlane._model.results import Key
 
 _NEGLIGIBLE_SECONDS = 0.1
 _MOST_AT_ONCE = 100

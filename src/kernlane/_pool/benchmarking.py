@@ -8,15 +8,16 @@ import pytest
 from _pytest.config import ConftestImportFailure
 
 import kernlane
-from kernlane._audit import listen
 from kernlane._build.imports import mapped_files
-from kernlane._errors import ExitCode
-from kernlane._plugin import in_run, timing
-from kernlane._plugin.marker import declaration_of
+from kernlane._model.errors import ExitCode
+from kernlane._plugin import in_run
+from kernlane._plugin.fixtures import timing
+from kernlane._plugin.selection.marker import declaration_of
 from kernlane._plugin.verdicts import judge_collection, judge_test
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder
 from kernlane._pool.preload import settings_read_at_import
+from kernlane._util.audit import listen
 
 FIXTURES = ("time_kernel", "benchmark")
 

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernlane._compiling.gpu import Gpu
 from kernlane._devices.leasing import leased_environment
 from kernlane._devices.ledger import Lease
+from kernlane._model.targets import Target
 from kernlane._plan import Plan
 from kernlane._pool.decisions import Start
 from kernlane._pool.jobs import is_listing
 from kernlane._pool.messages import Brief
-from kernlane._targets import Target
+from kernlane._standin.gpu import Gpu
 
 
 class Briefing:

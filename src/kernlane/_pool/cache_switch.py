@@ -9,8 +9,8 @@ from types import ModuleType
 
 import pytest
 
-from kernlane._journal import Journal
-from kernlane._results import file_of
+from kernlane._model.results import file_of
+from kernlane._state.journal import Journal
 
 __tracebackhide__ = True
 

@@ -5,7 +5,7 @@ import traceback
 
 import pytest
 
-from kernlane._config import CapabilitySettings
+from kernlane._config.settings import CapabilitySettings
 
 
 class CapabilitySetup:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from kernlane._garbage import few_full_collections
 from kernlane._plugin import in_run
-from kernlane._plugin.marker import declaration_of, xdist_group_of
+from kernlane._plugin.selection.marker import declaration_of, xdist_group_of
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder
+from kernlane._util.garbage import few_full_collections
 
 
 class Collection:

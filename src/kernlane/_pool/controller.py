@@ -8,17 +8,17 @@ from collections.abc import Generator, Mapping
 
 import pytest
 
-from kernlane._errors import KernlaneError, UsageError
-from kernlane._garbage import few_full_collections
-from kernlane._journal import Journal
+from kernlane._model.errors import KernlaneError, UsageError
 from kernlane._plan import Plan
-from kernlane._plugin.usage import ACCOUNTING
+from kernlane._plugin.device.usage import ACCOUNTING
 from kernlane._pool.configuring import keep_xdist_out
 from kernlane._pool.forkserver import ForkServer, HeadStart
 from kernlane._pool.limits import Limits
 from kernlane._pool.pool import Pool
 from kernlane._pool.preload import modules_to_preload, settings_read_at_import
-from kernlane._text import plural
+from kernlane._state.journal import Journal
+from kernlane._util.garbage import few_full_collections
+from kernlane._util.text import plural
 
 _NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
 

@@ -12,8 +12,7 @@ from kernlane._devices.claims import Claim
 from kernlane._devices.device import Need
 from kernlane._devices.ledger import POLL_SECONDS, Lease, Ledger
 from kernlane._devices.meter import Meter
-from kernlane._host import THREAD_VARIABLES
-from kernlane._journal import Journal
+from kernlane._os.host import THREAD_VARIABLES
 from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.briefing import Briefing
@@ -23,6 +22,7 @@ from kernlane._pool.handle import Handle
 from kernlane._pool.limits import Limits
 from kernlane._pool.sampler import Sampler
 from kernlane._pool.scheduler import Scheduler
+from kernlane._state.journal import Journal
 
 _TEARDOWN_SECONDS = 2.0
 _NAP_SECONDS = 0.003

@@ -9,8 +9,8 @@ from types import ModuleType
 
 import pytest
 
-from kernlane._imports import when_imported
-from kernlane._threads import cap_threads
+from kernlane._util.post_import import when_imported
+from kernlane._util.threads import cap_threads
 
 __tracebackhide__ = True
 

@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from kernlane._errors import KernlaneError, UsageError
-from kernlane._journal import Journal
+from kernlane._model.errors import KernlaneError, UsageError
+from kernlane._os.processes import describe_exit, fork, python_command
 from kernlane._plan import Plan
 from kernlane._pool import messages, serving
 from kernlane._pool.channel import Channel
 from kernlane._pool.preload import HEAVY, settings_read_at_import
-from kernlane._processes import describe_exit, fork, python_command
+from kernlane._state.journal import Journal
 
 
 class Server:

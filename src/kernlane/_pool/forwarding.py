@@ -7,13 +7,13 @@ from typing import Any
 
 import pytest
 
+from kernlane._model.request import DEFAULT_TIMEOUT
+from kernlane._model.results import file_of
 from kernlane._plugin import output
-from kernlane._plugin.usage import USAGE_ATTRIBUTE
+from kernlane._plugin.device.usage import USAGE_ATTRIBUTE
 from kernlane._pool import messages
 from kernlane._pool.channel import Channel
-from kernlane._request import DEFAULT_TIMEOUT
-from kernlane._results import file_of
-from kernlane._text import clip
+from kernlane._util.text import clip
 
 _DEEPEST = 20
 _PLAIN = frozenset({"$_report_type", "when", "outcome", "duration", "start", "stop", USAGE_ATTRIBUTE})

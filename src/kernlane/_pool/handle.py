@@ -9,15 +9,15 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 from kernlane._devices.ledger import Lease
+from kernlane._model.results import Span, Verdict
+from kernlane._os.processes import Kept, describe_exit, oom_kills
 from kernlane._plugin.output import read_capped
 from kernlane._pool import messages
 from kernlane._pool.backlog import Job
 from kernlane._pool.channel import Channel
 from kernlane._pool.decisions import Assign
 from kernlane._pool.forkserver import ForkServer
-from kernlane._processes import Kept, describe_exit, oom_kills
-from kernlane._results import Span, Verdict
-from kernlane._text import clip
+from kernlane._util.text import clip
 
 _DUMP_SECONDS = 1.0
 _LONGEST_STACK = 32 * 1024
@@ -195,6 +195,6 @@ class Handle:
 
 def _without_harness(stack: str) -> str:
     """Drop the forty frames of pytest and of the pool that lie under every test."""
-    ours = ("/_pytest/", "/pluggy/", "/kernlane/_pool/", "/kernlane/_processes.py", '"<string>"')
+    ours = ("/_pytest/", "/pluggy/", "/kernlane/_pool/", "/kernlane/_os/processes.py", '"<string>"')
     lines = stack.splitlines()
     return "\n".join(line for line in lines if not (line.startswith("  File") and any(map(line.__contains__, ours))))

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kernlane._devices.device import Need, why_never
+from kernlane._model.targets import Target
+from kernlane._model.units import MIB
 from kernlane._plan import Plan
 from kernlane._pool.backlog import Job
 from kernlane._pool.messages import Listing
-from kernlane._targets import Target
-from kernlane._units import MIB
 
 _NEGLIGIBLE = 128 * MIB
 

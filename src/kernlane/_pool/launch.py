@@ -10,10 +10,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane import _boot, _processes
-from kernlane._config import Project
+from kernlane import _boot
+from kernlane._config.settings import Project
+from kernlane._model.request import RunRequest
+from kernlane._os import processes
 from kernlane._pool.channel import Channel
-from kernlane._request import RunRequest
 
 # Those of an enclosing run, on which the process would act as it starts.
 _ALWAYS_OURS = ("KERNLANE_IMPORTS", "KERNLANE_STANDIN")
@@ -40,7 +41,7 @@ class Launch:
         self._held = ExitStack()
         self._early = None if _awaits_a_library_folder(project.root) else self._start()
 
-    def go(self, plan: Path, env: Mapping[str, str]) -> _processes.Kept:
+    def go(self, plan: Path, env: Mapping[str, str]) -> processes.Kept:
         process, channel = self._early or self._start()
         channel.send(Go(plan, env))
         return process
@@ -48,14 +49,14 @@ class Launch:
     def close(self) -> None:
         self._held.close()
 
-    def _start(self) -> tuple[_processes.Kept, Channel]:
+    def _start(self) -> tuple[processes.Kept, Channel]:
         withheld = (*_ALWAYS_OURS, *(_OURS_WITH_COVERAGE if self._opening.request.coverage else ()))
         env = {name: value for name, value in os.environ.items() if name not in withheld}
         env["PYTHONPATH"] = _boot.python_path(env)
         ours, theirs = socket.socketpair()
         with theirs:
             theirs.set_inheritable(True)
-            process = _processes.start(_processes.python_command("kernlane._pool.session", str(theirs.fileno())), env)
+            process = processes.start(processes.python_command("kernlane._pool.session", str(theirs.fileno())), env)
         with ExitStack() as held:  # Nobody can close a launch whose constructor has failed.
             held.callback(process.close)
             channel = held.enter_context(closing(Channel(ours)))

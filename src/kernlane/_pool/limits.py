@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from kernlane._request import DEFAULT_TIMEOUT, RunRequest
+from kernlane._model.request import DEFAULT_TIMEOUT, RunRequest
 
 
 @dataclass(frozen=True)

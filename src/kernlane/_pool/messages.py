@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernlane._devices.device import Device, Need
-from kernlane._results import Verdict
+from kernlane._model.results import Verdict
 
 DUMP_STACKS = signal.SIGRTMAX - 1
 

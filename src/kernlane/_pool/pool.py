@@ -8,8 +8,8 @@ import time
 import pytest
 
 from kernlane._devices.describe import describe_wait
-from kernlane._errors import ExitCode
-from kernlane._journal import Journal
+from kernlane._model.errors import ExitCode
+from kernlane._os.signals import CANCEL, OUT_OF_TIME, handling
 from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.ahead import Ahead
@@ -27,8 +27,8 @@ from kernlane._pool.rulings import Rulings
 from kernlane._pool.scheduler import Scheduler
 from kernlane._pool.spares import Spares
 from kernlane._pool.startup import StartUp
-from kernlane._signals import CANCEL, OUT_OF_TIME, handling
-from kernlane._text import printable
+from kernlane._state.journal import Journal
+from kernlane._util.text import printable
 
 _DISPATCH_EVERY = 0.02
 _CATCH_UP_SECONDS = 1.0

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kernlane._build.imports import mapped_files
-from kernlane._config import Project
+from kernlane._config.settings import Project
 from kernlane._devices.driver import Driver
 
 HEAVY = ("numpy", "torch", "triton")

@@ -10,10 +10,10 @@ from typing import Any
 
 import pytest
 
-from kernlane._history import Past
-from kernlane._journal import Account, JournalReader
 from kernlane._plan import Plan
-from kernlane._text import format_duration, printable
+from kernlane._state.history import Past
+from kernlane._state.journal import Account, JournalReader
+from kernlane._util.text import format_duration, printable
 
 ERASE_BELOW = "\x1b[J"
 # Make room for a line below, go there without wrapping, and come back.

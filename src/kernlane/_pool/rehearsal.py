@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from kernlane._compiling.scope import INSTALLATION
-from kernlane._compiling.tally import Fact
-from kernlane._imports import when_imported
 from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder
+from kernlane._standin.install import INSTALLATION
+from kernlane._standin.tally import Fact
+from kernlane._util.post_import import when_imported
 
 _NICENESS = 5
 

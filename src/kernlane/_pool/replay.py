@@ -10,13 +10,13 @@ from typing import Literal
 
 import pytest
 
-from kernlane._journal import Journal
+from kernlane._model.results import Key, Outcome, Verdict
 from kernlane._plugin.verdicts import judge_collection, judge_test
 from kernlane._pool import messages
 from kernlane._pool.handle import Remains
 from kernlane._pool.progress import ERASE_BELOW
-from kernlane._results import Key, Outcome, Verdict
-from kernlane._text import clip, plural
+from kernlane._state.journal import Journal
+from kernlane._util.text import clip, plural
 
 OUTPUT_BUDGET = 128 * 2**20
 """pytest keeps every report to the end. Once they hold this much output, later ones keep little."""

@@ -10,14 +10,14 @@ from dataclasses import replace
 import pytest
 
 from kernlane._devices.device import Device
-from kernlane._errors import ExitCode
-from kernlane._journal import Journal
+from kernlane._model.errors import ExitCode
+from kernlane._model.results import Attempt, Key, Outcome, Verdict
 from kernlane._plugin.verdicts import ran_out_of_memory
 from kernlane._pool.backlog import Job
 from kernlane._pool.handle import Handle, Remains, Running
 from kernlane._pool.replay import Replay
 from kernlane._pool.scheduler import Scheduler
-from kernlane._results import Attempt, Key, Outcome, Verdict
+from kernlane._state.journal import Journal
 
 _SUCCESSES = (Outcome.PASSED, Outcome.UNCHECKED, Outcome.COMPILED)
 

@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from kernlane._coverage import recording
-from kernlane._coverage.reads import SHARED
+from kernlane._impact.reads import SHARED
+from kernlane._os.processes import fork, keep, leave
 from kernlane._plan import Plan, load_plan
 from kernlane._pool import messages, worker
 from kernlane._pool.channel import Channel
 from kernlane._pool.joining import has_imported_too_soon, join_the_run
 from kernlane._pool.preload import import_early, preload
-from kernlane._processes import fork, keep, leave
 
 
 @dataclass(frozen=True)

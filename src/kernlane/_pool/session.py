@@ -11,9 +11,9 @@ from contextlib import closing
 
 import pytest
 
-from kernlane import _host
-from kernlane._errors import KernlaneError, UsageError
-from kernlane._journal import Journal
+from kernlane._model.errors import KernlaneError, UsageError
+from kernlane._os import host
+from kernlane._os.signals import OUT_OF_TIME
 from kernlane._plan import Plan, load_plan
 from kernlane._pool.channel import Channel
 from kernlane._pool.configuring import keep_pytest_cov_out
@@ -25,7 +25,7 @@ from kernlane._pool.preload import before_the_build, modules_to_preload
 from kernlane._pool.progress import Progress
 from kernlane._pool.sizing import default_workers
 from kernlane._pool.unpooled import Unpooled
-from kernlane._signals import OUT_OF_TIME
+from kernlane._state.journal import Journal
 
 _RUN_NO_TEST = (
     "help",
@@ -54,9 +54,9 @@ def main(descriptor: str) -> None:
 
 def _head_start(opening: Opening) -> HeadStart:
     """The number of workers is a guess, since the devices and the suite's own options have a say."""
-    cpus, modules = _host.cpu_count(), modules_to_preload(opening.project, opening.request.paths)
-    workers = opening.request.workers or _host.default_workers(cpus, os.environ)
-    return HeadStart(before_the_build(modules), _host.thread_environment(cpus, workers, os.environ))
+    cpus, modules = host.cpu_count(), modules_to_preload(opening.project, opening.request.paths)
+    workers = opening.request.workers or host.default_workers(cpus, os.environ)
+    return HeadStart(before_the_build(modules), host.thread_environment(cpus, workers, os.environ))
 
 
 def _run(plan: Plan, head_start: HeadStart | None) -> None:
@@ -91,12 +91,12 @@ class _Chooser:
         return (yield)
 
     def _runner(self, config: pytest.Config) -> object:
-        request, cpus = self._plan.request, _host.cpu_count()
+        request, cpus = self._plan.request, host.cpu_count()
         workers = self._workers(config, cpus)
         pooled = request.runner == "pool" and workers > 0
         if (pooled or request.coverage) and keep_pytest_cov_out(config):
             self._journal.note("pytest-cov's --cov is ignored, and so is its gate: use --coverage and --fail-under")
-        threads = _host.thread_environment(cpus, max(1, workers), os.environ)
+        threads = host.thread_environment(cpus, max(1, workers), os.environ)
         if workers:  # A thread would be in the way of tests that run in this process.
             config.pluginmanager.register(Progress(self._plan))
         if pooled:
@@ -117,4 +117,4 @@ class _Chooser:
         for chosen in (self._plan.request.workers, getattr(config.known_args_namespace, "numprocesses", None)):
             if isinstance(chosen, int):
                 return chosen
-        return default_workers(self._plan.devices, cpus, _host.memory_available(), os.environ)
+        return default_workers(self._plan.devices, cpus, host.memory_available(), os.environ)

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from kernlane import _host
 from kernlane._devices.device import Device
-from kernlane._units import GIB
+from kernlane._model.units import GIB
+from kernlane._os import host
 
 # Host memory. With an accelerator, a worker also has its libraries and, much of the time, a compiler.
 _PER_WORKER = GIB // 2
@@ -17,7 +17,7 @@ _SHARE_FOR_CONTEXTS = 4
 def default_workers(devices: Sequence[Device], cpus: int, host_memory: int, env: Mapping[str, str]) -> int:
     accelerated = any(device.kind != "cpu" for device in devices)
     limits = [
-        _host.default_workers(cpus, env),
+        host.default_workers(cpus, env),
         host_memory // (_PER_ACCELERATOR_WORKER if accelerated else _PER_WORKER),
         sum(_room_on(device, cpus) for device in devices) or cpus,
     ]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from kernlane._devices.claims import Claim, State, claim_for
 from kernlane._devices.device import Need, Pin
+from kernlane._model.targets import Target
 from kernlane._pool.backlog import Job
-from kernlane._targets import Target
 
 
 class Phase(enum.Enum):

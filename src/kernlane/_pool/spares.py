@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from kernlane._devices.device import Need
-from kernlane._journal import Journal
+from kernlane._model.results import file_of
 from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.backlog import Job
@@ -24,7 +24,7 @@ from kernlane._pool.jobs import listing_jobs
 from kernlane._pool.pacing import SECONDS_AROUND_A_TEST
 from kernlane._pool.preload import python_files
 from kernlane._pool.scheduler import Scheduler
-from kernlane._results import file_of
+from kernlane._state.journal import Journal
 
 _SECONDS_THAT_FEED_A_WORKER = 0.5
 _PATIENCE_SECONDS = 5.0

@@ -3,8 +3,8 @@
 import time
 from collections import Counter
 
-from kernlane._errors import ExitCode
-from kernlane._journal import Journal
+from kernlane._model.errors import ExitCode
+from kernlane._model.targets import Target
 from kernlane._plan import Plan
 from kernlane._pool import messages
 from kernlane._pool.backlog import Job
@@ -13,7 +13,7 @@ from kernlane._pool.handle import Handle, Remains
 from kernlane._pool.jobs import jobs_for, listing_jobs, uncompiled_requirements
 from kernlane._pool.replay import Replay
 from kernlane._pool.rulings import Rulings
-from kernlane._targets import Target
+from kernlane._state.journal import Journal
 
 _MOST_FAILED_STARTS = 10
 

@@ -6,12 +6,12 @@ from collections.abc import Generator
 
 import pytest
 
-from kernlane._errors import UsageError
+from kernlane._model.errors import UsageError
+from kernlane._model.request import DEFAULT_TIMEOUT
 from kernlane._plan import Plan
 from kernlane._plugin import in_run
 from kernlane._pool import messages
 from kernlane._pool.forwarding import Forwarder
-from kernlane._request import DEFAULT_TIMEOUT
 
 __tracebackhide__ = True
 

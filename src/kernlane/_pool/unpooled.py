@@ -14,12 +14,12 @@ import pytest
 from kernlane._devices.device import Need, why_never
 from kernlane._devices.leasing import holding, leased_environment
 from kernlane._devices.ledger import Ledger
-from kernlane._errors import ExitCode
-from kernlane._journal import Journal
+from kernlane._model.errors import ExitCode
+from kernlane._model.results import Key
 from kernlane._plan import Plan
-from kernlane._plugin.marker import declaration_of
+from kernlane._plugin.selection.marker import declaration_of
 from kernlane._plugin.verdicts import judge_collection, judge_test
-from kernlane._results import Key
+from kernlane._state.journal import Journal
 
 
 class Unpooled:

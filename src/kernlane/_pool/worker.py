@@ -16,12 +16,12 @@ from time import monotonic
 import pytest
 
 from kernlane._coverage import recording
-from kernlane._errors import ExitCode
-from kernlane._journal import Journal
+from kernlane._model.errors import ExitCode
+from kernlane._os.processes import leave
 from kernlane._plan import Plan
 from kernlane._plugin import in_run
-from kernlane._plugin.marker import declaration_of
-from kernlane._plugin.usage import ACCOUNTING
+from kernlane._plugin.device.usage import ACCOUNTING
+from kernlane._plugin.selection.marker import declaration_of
 from kernlane._plugin.verdicts import ran_out_of_memory
 from kernlane._pool import messages
 from kernlane._pool.aftercare import Aftercare
@@ -35,7 +35,7 @@ from kernlane._pool.crowding import Crowding
 from kernlane._pool.forwarding import Forwarder
 from kernlane._pool.rehearsal import Rehearsal
 from kernlane._pool.timeouts import Timeouts
-from kernlane._processes import leave
+from kernlane._state.journal import Journal
 
 __tracebackhide__ = True
 

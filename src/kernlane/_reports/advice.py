@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from kernlane._results import Results, Verdict
-from kernlane._text import plural
+from kernlane._model.results import Results, Verdict
+from kernlane._util.text import plural
 
 _WORTH_ADVICE_SECONDS = 5.0
 _LARGE_SHARE = 0.3

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernlane._errors import UsageError
-from kernlane._files import remove, write_atomically
+from kernlane._model.errors import UsageError
+from kernlane._model.results import Results
+from kernlane._os.files import remove, write_atomically
 from kernlane._reports.html import to_html
 from kernlane._reports.junit import to_junit
 from kernlane._reports.markdown import to_markdown
-from kernlane._results import Results
 
 _REPORTS = ("results.json", "junit.xml", "summary.md", "report.html", "dependencies.json")
 

@@ -5,10 +5,10 @@ import hashlib
 import json
 from importlib.resources import files
 
+from kernlane._model.results import Results, Verdict
 from kernlane._reports.advice import advise
 from kernlane._reports.wording import describe_compiling, describe_counts, describe_savings, describe_totals
-from kernlane._results import Results, Verdict
-from kernlane._text import clip, printable
+from kernlane._util.text import clip, printable
 
 # The text of all tests together. When one fault fails thousands, each keeps less, and results.json has the rest.
 _TEXT_BUDGET = 16 * 2**20

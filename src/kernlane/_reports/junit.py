@@ -3,9 +3,9 @@
 import xml.etree.ElementTree as ET
 from collections import Counter
 
-from kernlane._errors import ExitCode
-from kernlane._results import Key, Outcome, Results, Verdict
-from kernlane._text import printable
+from kernlane._model.errors import ExitCode
+from kernlane._model.results import Key, Outcome, Results, Verdict
+from kernlane._util.text import printable
 
 _ELEMENTS = {
     Outcome.FAILED: "failure",

@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kernlane._model.results import CoverageSummary, Results, Verdict
 from kernlane._reports.advice import advise
 from kernlane._reports.markup import block, code
 from kernlane._reports.wording import (
@@ -15,8 +16,7 @@ from kernlane._reports.wording import (
     describe_time,
     describe_totals,
 )
-from kernlane._results import CoverageSummary, Results, Verdict
-from kernlane._text import plural
+from kernlane._util.text import plural
 
 # GitHub drops a step summary over 1 MiB.
 _MOST_ENTRIES = 50

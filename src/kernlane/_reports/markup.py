@@ -2,7 +2,7 @@
 
 import re
 
-from kernlane._text import clip, printable
+from kernlane._util.text import clip, printable
 
 
 def code(text: str) -> str:

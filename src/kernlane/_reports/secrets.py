@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 _Report = TypeVar("_Report")
@@ -17,9 +17,10 @@ _URL_CREDENTIALS = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
 _SHORTEST = 8
 
 
-def without_secrets(results: _Report, env: Mapping[str, str]) -> _Report:
+def masker(env: Mapping[str, str]) -> Callable[[str], str]:
+    """A function that masks the secrets of `env` in a text. It is ``str`` if there are none."""
     if not (secrets := sorted({text for text in _secrets(env) if len(text) >= _SHORTEST}, key=len, reverse=True)):
-        return results
+        return str
     # pytest shortens a long value to its two ends.
     ends = (
         form
@@ -29,12 +30,16 @@ def without_secrets(results: _Report, env: Mapping[str, str]) -> _Report:
     )
     pattern = re.compile("|".join([*map(re.escape, secrets), *ends]))
     signs = {part for secret in secrets for part in (secret[:_SHORTEST], secret[-_SHORTEST:])}
+    return lambda text: pattern.sub("***", text) if any(sign in text for sign in signs) else text
+
+
+def without_secrets(results: _Report, env: Mapping[str, str]) -> _Report:
+    if (mask := masker(env)) is str:
+        return results
 
     def scrub(value: Any) -> Any:
         if type(value) is str:
-            return (
-                pattern.sub("***", value) if len(value) >= _SHORTEST and any(sign in value for sign in signs) else value
-            )
+            return mask(value) if len(value) >= _SHORTEST else value
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return type(value)(**{name: scrub(entry) for name, entry in vars(value).items()})
         if type(value) in (tuple, list):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernlane._model.results import Results
 from kernlane._reports.wording import (
     describe_choices,
     describe_compiling,
@@ -13,8 +14,7 @@ from kernlane._reports.wording import (
     describe_time,
     describe_totals,
 )
-from kernlane._results import Results
-from kernlane._text import print_error, printable, say
+from kernlane._util.text import print_error, printable, say
 
 _MOST_LINES = 10
 

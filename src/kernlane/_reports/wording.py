@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 
-from kernlane._results import LineTotals, Outcome, Results, Verdict, file_of
-from kernlane._text import gist, plural
-from kernlane._units import format_size
+from kernlane._model.results import LineTotals, Outcome, Results, Verdict, file_of
+from kernlane._model.units import format_size
+from kernlane._util.text import gist, plural
 
 
 def describe_counts(results: Results) -> str:

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from kernlane._config import Project
-from kernlane._paths import locate
+from kernlane._config.paths import locate
+from kernlane._config.settings import Project
 from kernlane._selection.examples import Examples, files_in, has_test_beside, is_test, matching, may_be_an_example
 
 _IMPORTS = re.compile(r"^[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|.*)", re.MULTILINE)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from kernlane._config import Project
-from kernlane._paths import locate
+from kernlane._config.paths import locate
+from kernlane._config.settings import Project
 from kernlane._selection.manifest import Entry, read_manifest
 
 SCRIPT_SUFFIXES = (".py", ".sh")

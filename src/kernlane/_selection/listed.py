@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from kernlane._results import Outcome, Results, Verdict, file_of
+from kernlane._model.results import Outcome, Results, Verdict, file_of
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from typing import NoReturn
 
 import yaml
 
-from kernlane._errors import UsageError
-from kernlane._paths import tidy_path
-from kernlane._text import suggest
-from kernlane._units import MIB
+from kernlane._config.paths import tidy_path
+from kernlane._model.errors import UsageError
+from kernlane._model.units import MIB
+from kernlane._util.text import suggest
 
 LARGEST = 8 * MIB
 _KEYS = ("version", "mappings")

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernlane._config import Project
-from kernlane._errors import UsageError
-from kernlane._paths import locate
-from kernlane._text import suggest
+from kernlane._config.paths import locate
+from kernlane._config.settings import Project
+from kernlane._model.errors import UsageError
+from kernlane._util.text import suggest
 
 
 def select_paths(project: Project, paths: Sequence[str], dirs: Sequence[str]) -> list[str]:

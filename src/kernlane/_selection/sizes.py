@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from kernlane._config import SizeSettings, load_project
-from kernlane._errors import UsageError
+from kernlane._config.settings import SizeSettings, load_project
+from kernlane._model.errors import UsageError
 from kernlane._selection.sampling import choose
 
 _T = TypeVar("_T")

@@ -1,0 +1,61 @@
+"""``kernlane build``, and the build step of a run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from kernlane._build.builder import is_buildable, staged, was_built
+from kernlane._build.cmake import Flavour
+from kernlane._build.stage import Stage
+from kernlane._config.settings import Project
+from kernlane._coverage import instrument
+from kernlane._coverage.native import InstrumentedBuild
+from kernlane._model.errors import ExitCode, UsageError
+from kernlane._os.signals import Interruptions
+from kernlane._util.text import say
+
+
+@dataclass(frozen=True)
+class Built:
+    stage: Stage | None = None
+    instrumented: InstrumentedBuild | None = None
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return tuple(self.stage.layout.libraries if self.stage else ())
+
+
+def build(project: Project, *, coverage: bool) -> int:
+    if not is_buildable(project):
+        raise UsageError(
+            f"there is nothing to build: {project.root} has no CMakeLists.txt. "
+            "If a subfolder has, set tool.kernlane.build.source."
+        )
+    project.create_state()
+    with (
+        Interruptions().watching() as interruptions,
+        interruptions.allowed(),
+        building(project, coverage=coverage) as built,
+    ):
+        assert built.stage
+        say(f"built {', '.join(built.stage.layout.libraries) or 'no library that Python loads'} in {built.stage.site}")
+    return ExitCode.OK
+
+
+@contextmanager
+def building(project: Project, *, coverage: bool, rebuild: bool = True) -> Iterator[Built]:
+    """Hold the project's build inside the block. Without `rebuild`, that is the last one, if there was one."""
+    name = "coverage" if coverage else "plain"
+    if not is_buildable(project):
+        yield Built()
+    elif not rebuild and not was_built(project, name):
+        say(f"there is no earlier {name} build, so the tests import whatever is installed")
+        yield Built()
+    elif not coverage:
+        with staged(project, Flavour(name), rebuild=rebuild) as stage:
+            yield Built(stage)
+    else:
+        instruments = instrument.prepare_instruments(project.state / "build")
+        flavour = Flavour(name, instrument.BUILD_TYPE, instruments.defines)
+        with staged(project, flavour, rebuild=rebuild, records=instrument.records) as stage:
+            yield Built(stage, InstrumentedBuild(stage.build_folder, stage.records, instruments.hub))

@@ -1,0 +1,112 @@
+"""The compilers, gcov and CMake."""
+
+import importlib.util
+import os
+import re
+import shlex
+import shutil
+import sysconfig
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kernlane._build.builder import is_buildable
+from kernlane._commands.doctor.finding import Failed, Finding, Level, call
+from kernlane._config.settings import Project
+from kernlane._coverage.native import gcov_for
+from kernlane._devices.device import Device
+from kernlane._model.errors import MissingError
+from kernlane._os import host
+from kernlane._standin.toolchain import why_unable
+from kernlane._util.text import gist
+
+# Only gcov's and llvm-cov's own release reads a count file without one of these.
+_UNREAD = re.compile(r"version .*prefer|cannot open|not a gcov|invalid|mismatch", re.IGNORECASE)
+
+
+def compiler(project: Project, scratch: Path) -> Iterator[Finding]:
+    cxx = shlex.split(os.environ.get("CXX") or "c++")
+    (scratch / "probe.cpp").write_text("#include <vector>\nint main() { return std::vector<int>().size(); }\n")
+    try:
+        version = call(*cxx, "--version").partition("\n")[0]
+        call(*cxx, "probe.cpp", "-o", "plain", cwd=scratch)
+    except Failed as failure:
+        yield Finding("compiler", gist(str(failure)), _needed_by(project), "Install g++ or clang, or name one in CXX.")
+        return
+    yield Finding("compiler", version)
+    yield _gcov(cxx, scratch)
+
+
+def _gcov(cxx: Sequence[str], scratch: Path) -> Finding:
+    try:
+        call(*cxx, "--coverage", "-c", "probe.cpp", cwd=scratch)
+        call(*cxx, "--coverage", "probe.o", "-o", "counted", cwd=scratch)
+    except Failed as failure:
+        fix = "C++ coverage needs the compiler's profiling library. For clang, install libclang-rt-dev."
+        return Finding("gcov", gist(str(failure)), Level.WARNING, fix)
+    try:
+        gcov = gcov_for(cxx[-1])
+        call("env", "-u", "GCOV_PREFIX", "./counted", cwd=scratch)
+        if _UNREAD.search(said := call("sh", "-c", '"$@" 2>&1', "sh", *gcov, "probe.gcda", cwd=scratch)):
+            raise Failed(said)
+    except (MissingError, Failed) as error:
+        fix = f"Install the gcov or llvm-cov of the same release as {cxx[-1]}, and name it in GCOV if it isn't found."
+        return Finding("gcov", str(error).strip().partition("\n")[0], Level.WARNING, fix)
+    return Finding("gcov", f"{shlex.join(gcov)} reads this compiler's counts")
+
+
+def cmake(project: Project) -> Iterator[Finding]:
+    versions = {}
+    for tool in ("cmake", "ninja"):
+        try:
+            versions[tool] = _numbers(call(tool, "--version"))
+        except Failed as failure:
+            yield Finding(tool, gist(str(failure)), _needed_by(project), f"Run `pip install {tool}`.")
+    top = project.root / project.settings.build.source / "CMakeLists.txt"
+    lists = top.read_text(errors="replace") if top.is_file() else ""
+    least = re.search(r"^\s*cmake_minimum_required\s*\(\s*VERSION\s+([\d.]+)", lists, re.IGNORECASE | re.MULTILINE)
+    for tool, version in versions.items():
+        if tool == "cmake" and least and version < (wanted := _numbers(least[1])):
+            text = f"{_dotted(version)}, and the project needs {_dotted(wanted)}"
+            yield Finding(tool, text, Level.PROBLEM, "Run `pip install --upgrade cmake`.")
+        else:
+            yield Finding(tool, _dotted(version))
+    if lists and not Path(sysconfig.get_path("include"), "Python.h").exists():
+        yield Finding("Python", "its headers are missing", Level.WARNING, "To build an extension, install python3-dev.")
+    if project.uses_scikit_build and not importlib.util.find_spec("scikit_build_core"):
+        fix = "Install the build-system.requires of pyproject.toml."
+        yield Finding("backend", "scikit-build-core is not installed", Level.PROBLEM, fix)
+
+
+def nvcc(devices: Sequence[Device], scratch: Path) -> Iterator[Finding]:
+    """It is never required, since Triton brings its own compiler."""
+    if not (program := shutil.which("nvcc", path=host.search_path())):
+        fix = "For JITs that call it, as TileLang does, install the CUDA toolkit and put its bin folder on PATH."
+        yield Finding("nvcc", "it is not on PATH", Level.WARNING, fix)
+        return
+    (scratch / "probe.cu").write_text("__global__ void probe() {}\n")
+    try:
+        release = _dotted(_numbers(call(program, "--version").partition("release")[2]))
+        targets = sorted(call(program, "--list-gpu-code").split(), key=lambda name: (len(name), name))
+        call(program, "-cubin", "probe.cu", cwd=scratch)
+    except Failed as failure:
+        fix = "Repair the toolkit, or give it a host compiler that it supports in NVCC_CCBIN."
+        yield Finding("nvcc", gist(str(failure)), Level.WARNING, fix)
+        return
+    yield Finding("nvcc", f"CUDA {release}, for {' '.join(targets)}")
+    for target in dict.fromkeys(device.target for device in devices):
+        if target and (problem := why_unable(program, target)):
+            what, _, fix = problem.partition("\n")[0].partition(f"{target}. ")
+            yield Finding("nvcc", f"{what}{target}, which a GPU here is", Level.WARNING, fix)
+
+
+def _needed_by(project: Project) -> Level:
+    return Level.PROBLEM if is_buildable(project) else Level.WARNING
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    """The first version in `text`."""
+    return tuple(map(int, match[0].split("."))) if (match := re.search(r"\d+(\.\d+)*", text)) else ()
+
+
+def _dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))

@@ -1,0 +1,105 @@
+"""The text that each of a project's files gains. Nothing that is there already is changed."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from kernlane._commands.init.survey import Survey
+from kernlane._config.settings import Project
+from kernlane._model.errors import UsageError
+
+WORKFLOWS = ("lanes", "pull-request", "nightly", "comments")
+_LANES = {
+    "tests": 'size="small", tags=["pr"]',
+    "coverage": 'size="small", coverage=True, tags=["pr"]',
+    "nightly": 'size="full", manual="include", tags=["nightly"]',
+}
+# The project's own sessions and tasks must go on working where Kernlane is not installed.
+_IF_INSTALLED = "try:\n    {statement}\nexcept ModuleNotFoundError:\n    pass  # {without}\nelse:\n"
+
+
+@dataclass(frozen=True)
+class Addition:
+    name: str
+    text: str
+    """What goes at the file's end. It is empty if the file has its part already."""
+
+
+def additions(project: Project, found: Survey, kernlane: str) -> Iterator[Addition]:
+    """`kernlane` is the requirement that installs it."""
+    root = project.root
+    configured = "kernlane" in project.pyproject.get("tool", {})
+    yield Addition("pyproject.toml", "" if configured else _settings(found, kernlane))
+    for name, make in (("noxfile.py", _noxfile), ("tasks.py", _tasks)):
+        before = _source_of(root / name)
+        if not (root / "tasks" / "__init__.py").exists() or name != "tasks.py":  # A module would hide the package.
+            yield Addition(name, "" if "kernlane" in before else make(found, before))
+    for name in WORKFLOWS:
+        path = f".github/workflows/kernlane-{name}.yml"
+        yield Addition(path, "" if (root / path).exists() else _workflow(name, found, kernlane))
+
+
+def _settings(found: Survey, kernlane: str) -> str:
+    requirements = [kernlane, *(["cmake", "ninja"] if found.builds else [])]
+    requirements += [word for file in found.requirement_files for word in ("-r", file)]
+    tables: dict[str, dict[str, object]] = {
+        "": {"requirements": requirements},
+        ".environment": {"project": True, "extras": found.extras, "groups": found.groups},
+        ".build": {"source": found.cmake_source, "required_paths": found.submodules if found.builds else []},
+    }
+    bodies = {
+        name: "".join(f"{key} = {_literal(value)}\n" for key, value in keys.items() if value)
+        for name, keys in tables.items()
+    }
+    return "\n".join(f"[tool.kernlane{name}]\n{body}" for name, body in bodies.items() if body)
+
+
+def _noxfile(found: Survey, before: str) -> str:
+    """Beside other sessions, the lanes take names that are free, and don't join what a bare `nox` runs."""
+    paths = f"paths={_literal(found.paths)}, " if found.paths else ""
+    lines = []
+    for name, options in _LANES.items():
+        default = "" if name == "tests" and not before else ", default=False"
+        lines.append(f'lane("{_free(name, before)}", {paths}{options}{default})\n')
+    lines.append(f'bench_lane("{_free("perf", before)}", {paths}base={_literal(found.branch)})\n')
+    statement = "from kernlane.nox import bench_lane, lane"
+    if not before:
+        return f'"""The lanes. `nox -l` shows the command of each."""\n\n{statement}\n\n' + "".join(lines)
+    guard = _IF_INSTALLED.format(statement=statement, without="The other sessions need no Kernlane.")
+    return "\n" + guard + "".join(f"    {line}" for line in lines)
+
+
+def _free(name: str, noxfile: str) -> str:
+    return f"kernlane-{name}" if re.search(rf"def {name}\b|name *= *['\"]{name}['\"]", noxfile) else name
+
+
+def _tasks(_found: Survey, before: str) -> str:
+    if not before:
+        return (
+            '"""The tasks. `inv -l` lists them."""\n\nfrom kernlane.tasks import namespace\n\n__all__ = ["namespace"]\n'
+        )
+    guard = _IF_INSTALLED.format(
+        statement="from kernlane.tasks import beside", without="The other tasks need no Kernlane."
+    )
+    return f"\n{guard}    ns = beside(globals())\n"
+
+
+def _workflow(name: str, found: Survey, kernlane: str) -> str:
+    text = files(__package__).joinpath("workflows", f"{name}.yml").read_text("utf-8")
+    values = {"KERNLANE": kernlane, "BRANCH": found.branch, "SUBMODULES": "recursive" if found.submodules else False}
+    return re.sub(r"<<(\w+)>>", lambda match: _literal(values[match[1]]), text)
+
+
+def _literal(value: object) -> str:
+    """For strings and lists of them, JSON is also TOML, YAML and Python."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _source_of(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8") if path.exists() else ""
+    except (OSError, UnicodeDecodeError) as error:
+        raise UsageError(f"{path} can't be read: {error}. Save it as UTF-8.") from error

@@ -1,0 +1,31 @@
+"""``kernlane matrix``: a GitHub Actions job for each session of the noxfile, or for each of its shards."""
+
+import json
+import re
+
+from kernlane._config.lanes import Lane, folder_name, read_lanes
+from kernlane._config.settings import Project
+from kernlane._model.errors import ExitCode, UsageError
+from kernlane._util.text import suggest
+
+
+def matrix(project: Project, tag: str | None) -> int:
+    lanes = read_lanes(project.root)
+    if not (chosen := [lane for lane in lanes if tag is None or tag in lane.tags]):
+        known = {name for lane in lanes for name in lane.tags}
+        raise UsageError(
+            f"no session has the tag {tag!r}. {suggest(tag, known)}" if tag else "the noxfile has no session."
+        )
+    print(json.dumps({"include": [_job(lane, index) for lane in chosen for index in range(1, lane.shards + 1)]}))
+    return ExitCode.OK
+
+
+def _job(lane: Lane, index: int) -> dict[str, object]:
+    shard = (index, lane.shards) if lane.shards > 1 else None
+    return {
+        "id": re.sub(r"[^\w.-]", "-", folder_name(lane.name, shard)),
+        "session": lane.name,
+        "lane": lane.args is not None,
+        "shard": "{}/{}".format(*shard) if shard else "",
+        "runs_on": lane.runs_on,
+    }

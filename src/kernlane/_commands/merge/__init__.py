@@ -1,0 +1,1 @@
+"""``kernlane merge``."""

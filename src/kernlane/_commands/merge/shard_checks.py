@@ -1,0 +1,67 @@
+"""Whether some runs' results belong together, and are complete."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from kernlane._model.errors import UsageError
+from kernlane._model.results import Results
+
+Runs = Mapping[Path, Results]
+
+# Shards of one lane agree on these, and on the kind of device. pytest's arguments may name a file for each shard.
+_OF_A_LANE = (
+    "paths",
+    "dirs",
+    "size",
+    "seed",
+    "coverage",
+    "compile_only",
+    "max_cases",
+    "manual",
+    "changed",
+    "skip_golden",
+)
+
+
+def check_one_commit(runs: Runs) -> None:
+    commits = {run.origin.commit: source for source, run in runs.items() if run.origin and run.origin.commit}
+    if len(commits) > 1:
+        which = ", ".join(f"{source} is from {commit[:12]}" for commit, source in commits.items())
+        raise UsageError(f"the runs are from different commits: {which}. Run them all at one commit.")
+
+
+def whole_lanes(runs: Runs) -> list[Runs]:
+    """The runs, with each lane's shards together. Raises unless those are all there, and from one cut."""
+    sharded: dict[str, dict[Path, Results]] = defaultdict(dict)
+    for source, run in runs.items():
+        if run.shard:
+            flags = run.origin.flags if run.origin else {}
+            kind = str(flags.get("devices")).partition(":")[0]
+            sharded[json.dumps([run.shard.count, kind, *map(flags.get, _OF_A_LANE)])][source] = run
+    for lane in sharded.values():
+        _check_complete(lane)
+    return [*sharded.values(), *({source: run} for source, run in runs.items() if not run.shard)]
+
+
+def _check_complete(lane: Runs) -> None:
+    """A shard that failed before it was cut is there, and fails the merge in its own way."""
+    shards = {source: run.shard for source, run in lane.items() if run.shard}
+    first = next(iter(shards))
+    count = shards[first].count
+    every = range(1, count + 1)
+    given = Counter(shard.index for shard in shards.values())
+    if missing := [f"{index}/{count}" for index in every if given[index] < max(given.values())]:
+        raise UsageError(
+            f"shard {', '.join(missing)} of the run in {first} is missing. "
+            "Run it with the same flags, and merge each shard once."
+        )
+    if len({run.origin.dirty for run in lane.values() if run.origin}) > 1:
+        raise UsageError(f"the shards of the run in {first} had different uncommitted changes. Run them again.")
+    cuts = {shard.cut: source for source, shard in shards.items() if shard.cut}
+    if any({shard.index for shard in shards.values() if shard.cut in (cut, None)} != set(every) for cut in cuts):
+        raise UsageError(
+            f"{' and '.join(map(str, cuts.values()))} were cut from different histories, or different tests, so some "
+            "tests may have run twice or never. Give every shard the same .kernlane/history.json, and run them again."
+        )

@@ -1,0 +1,133 @@
+"""``kernlane merge``: one set of reports from the outputs of several runs, which may be the shards of some."""
+
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kernlane._commands.merge.shard_checks import Runs, check_one_commit, whole_lanes
+from kernlane._commands.run.coverage_step import check_gate, report_coverage
+from kernlane._config.settings import Project
+from kernlane._coverage.lines import Lines, add_lines, read_lcov, totals_by_language
+from kernlane._impact.dependencies import UnreadableMap, read_maps, store_maps
+from kernlane._model.errors import CoverageError, ExitCode, GateError, UsageError
+from kernlane._model.results import CoverageSummary, Key, Outcome, Results, Verdict, read_results
+from kernlane._reports import folder, terminal
+from kernlane._reports.secrets import without_secrets
+from kernlane._state.history import History
+
+
+def merge(project: Project, folders: Sequence[Path], out: Path, *, coverage: bool, fail_under: float | None) -> int:
+    """With `coverage` or a gate, it is an error if none of the runs measured coverage."""
+    if out.resolve() in (source.resolve() for source in folders):
+        raise UsageError(f"--out: {str(out)!r} is also an input, which would be lost. Name another folder.")
+    runs = {source: read_results(source / "results.json") for source in dict.fromkeys(folders)}
+    check_one_commit(runs)
+    lanes = whole_lanes(runs)
+    measured = {source: run for source, run in runs.items() if run.coverage}
+    if not measured and (coverage or fail_under is not None):
+        raise UsageError(f"none of {', '.join(map(str, runs))} has coverage. Run those lanes with --coverage.")
+    folder.check_room_for_coverage(out)
+    folder.prepare_folder(out)
+    results = _joined(runs, lanes)
+    results = replace(results, notes=(*results.notes, *_learn(project, runs, out)))
+    try:
+        if measured:
+            results = replace(results, coverage=(summary := _merged_coverage(project, measured, out.absolute())))
+            check_gate(summary, fail_under)
+        for lane in lanes:
+            _hold_shards_to_their_gate(lane)
+    except (CoverageError, GateError) as error:
+        reason = f"{results.reason}\n{error}".lstrip()
+        results = replace(results, exit_code=results.exit_code or error.exit_code, reason=reason)
+    results = without_secrets(results, os.environ)
+    folder.write_reports(results, out)
+    terminal.print_summary(results, out)
+    return results.exit_code
+
+
+def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:
+    """A test that ran more than once keeps its worst verdict. A whole run's own coverage gate is not the merge's."""
+    worst: dict[Key, Verdict] = {}
+    for source, run in runs.items():
+        for test in run.tests:
+            test = replace(
+                test, spans=tuple(span._replace(worker=f"{source.name} {span.worker}") for span in test.spans)
+            )
+            worst[test.key] = max(worst.get(test.key, test), test, key=lambda each: (each.outcome.severity, each.flaky))
+    failed = {source: run for source, run in runs.items() if run.exit_code not in (ExitCode.OK, ExitCode.GATE_MISSED)}
+    idle = [next(iter(lane)) for lane in lanes if _skipped_everything(lane)]
+    reasons = [f"{source}: {run.reason}" for source, run in failed.items() if run.reason]
+    gates = [
+        f"{source} failed its own gate: {run.reason}"
+        for source, run in runs.items()
+        if run.exit_code == ExitCode.GATE_MISSED
+    ]
+    seeds, sizes = {run.seed for run in runs.values()}, {run.size for run in runs.values()}
+    origin = next(iter(runs.values())).origin
+    return Results(
+        exit_code=next((run.exit_code for run in failed.values()), ExitCode.NOTHING_RAN if idle else ExitCode.OK),
+        tests=tuple(worst.values()),
+        reason="\n".join([*reasons, *(f"{source} and the other shards: every test was skipped" for source in idle)]),
+        notes=(*gates, *dict.fromkeys(note for run in runs.values() for note in run.notes)),
+        seed=seeds.pop() if len(seeds) == 1 else None,
+        seconds=sum(run.seconds for run in runs.values()),
+        devices=tuple(dict.fromkeys(device for run in runs.values() for device in run.devices)),
+        size=sizes.pop() if len(sizes) == 1 else None,
+        compile_ahead=any(run.compile_ahead for run in runs.values()),
+        rootdir=next(iter(runs.values())).rootdir,
+        origin=origin and replace(origin, flags={**origin.flags, "shard": None} if len(lanes) == 1 else {}),
+    )
+
+
+def _skipped_everything(lane: Runs) -> bool:
+    """One shard may well do so."""
+    outcomes = {test.outcome for run in lane.values() for test in run.tests if run.shard and not run.exit_code}
+    return outcomes == {Outcome.SKIPPED} and not any("--changed" in run.left_out for run in lane.values())
+
+
+def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
+    """Add the runs to this project's history and dependency map, and leave copies in `out`. Returns notes."""
+    project.create_state()
+    verdicts: dict[tuple[str, str, bool], list[Verdict]] = defaultdict(list)
+    notes = []
+    for source, run in runs.items():
+        if run.origin and run.origin.model and run.size:
+            sampled = any(map(run.origin.flags.get, ("max_cases", "changed", "rerun_failed", "tests_of")))
+            verdicts[run.origin.model, run.size, sampled] += run.tests
+        try:
+            for place in (project.state, out) if (maps := read_maps(source)) else ():
+                store_maps(place, maps)
+        except UnreadableMap as error:
+            notes.append(f"a dependency map is left out: {error}")
+    for (model, size, sampled), tests in verdicts.items():
+        History(project.state, model, size).record(tests, sampled=sampled)
+    if verdicts and out.resolve() != project.state:
+        shutil.copyfile(project.state / "history.json", out / "history.json")
+    return notes
+
+
+def _lines_of(runs: Mapping[Path, Results]) -> Lines:
+    lines: Lines = {}
+    for source in (source for source, run in runs.items() if run.coverage):
+        add_lines(lines, read_lcov(source / "coverage" / "lcov.info"))
+    return lines
+
+
+def _merged_coverage(project: Project, measured: Runs, out: Path) -> CoverageSummary:
+    lines = _lines_of(measured)
+    for name in lines:
+        if not (project.root / name).is_file() or Path(name).is_absolute() or ".." in Path(name).parts:
+            raise CoverageError(f"{name} is in the coverage but not in {project.root}. Merge in the checkout that ran.")
+    gaps = dict.fromkeys(gap for run in measured.values() if run.coverage for gap in run.coverage.gaps)
+    changed_only = any("--changed" in run.left_out for run in measured.values())
+    return report_coverage(lines, list(gaps), project.root, out, changed_only)
+
+
+def _hold_shards_to_their_gate(lane: Runs) -> None:
+    run = next(iter(lane.values()))
+    gate = run.origin.flags.get("fail_under") if run.origin and run.shard and "--changed" not in run.left_out else None
+    if isinstance(gate, int | float):
+        check_gate(CoverageSummary(totals_by_language(_lines_of(lane))), gate)

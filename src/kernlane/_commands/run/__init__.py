@@ -1,0 +1,1 @@
+"""``kernlane run``."""

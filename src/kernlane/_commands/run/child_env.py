@@ -1,0 +1,24 @@
+"""What every process of a run inherits."""
+
+import os
+
+from kernlane import _boot
+from kernlane._build.imports import describe_imports
+from kernlane._commands.build import Built
+from kernlane._devices.device import pinned_environment
+from kernlane._os import host
+from kernlane._plan import Plan
+from kernlane._standin import install
+
+
+def environment_for(plan: Plan, built: Built) -> dict[str, str]:
+    env = {**os.environ, **pinned_environment(plan.devices), "PATH": host.search_path()}
+    env |= {"KERNLANE_SIZE": plan.size, "KERNLANE_ROOT": str(plan.project.root)}
+    env.pop(install.VARIABLE, None)  # A run that a test starts chooses for itself.
+    env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
+    env["PYTHONPATH"] = _boot.python_path(env)
+    if built.stage:
+        env["KERNLANE_BUILD_DIR"] = str(built.stage.build_folder)
+        if (programs := built.stage.site / "bin").is_dir() and not programs.is_symlink():
+            env["PATH"] = os.pathsep.join([str(programs), env["PATH"]])
+    return env

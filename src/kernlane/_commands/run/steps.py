@@ -1,0 +1,269 @@
+"""``kernlane run``: select, build, test, merge coverage, report."""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kernlane._build.imports import check_origins
+from kernlane._commands.build import Built, building
+from kernlane._commands.run.child_env import environment_for
+from kernlane._commands.run.coverage_step import check_gate, report_coverage
+from kernlane._commands.run.dependency_step import makes_a_map, save_map
+from kernlane._commands.run.origin import command_for, describe_origin
+from kernlane._commands.run.supervise import run_tests
+from kernlane._config.lanes import folder_name
+from kernlane._config.settings import Project
+from kernlane._coverage.measurement import Measurement
+from kernlane._coverage.scope import Scope, coverage_scope
+from kernlane._devices.device import Device
+from kernlane._devices.discovery import find_devices
+from kernlane._devices.ledger import Ledger
+from kernlane._impact.changes import Doubt, Impact, impact_of
+from kernlane._impact.dependencies import Snapshot
+from kernlane._model.errors import ExitCode, KernlaneError, UsageError
+from kernlane._model.request import RunRequest
+from kernlane._model.results import Outcome, Results, Shard, read_results
+from kernlane._os.files import scratch_folder
+from kernlane._os.signals import Interruptions
+from kernlane._plan import Plan
+from kernlane._pool.launch import Launch
+from kernlane._reports import folder, terminal
+from kernlane._reports.secrets import without_secrets
+from kernlane._selection.examples import Examples, find_examples
+from kernlane._selection.listed import Listed
+from kernlane._selection.paths import select_paths
+from kernlane._selection.sizes import size_in
+from kernlane._state.history import History, Past
+from kernlane._util.text import say
+
+
+def run(project: Project, request: RunRequest, launch: Launch) -> int:
+    """Whatever goes wrong on the way, the reports are written, and say what did."""
+    out = (request.out or project.state / "out" / folder_name("default", request.shard)).absolute()
+    named = request.rerun_failed or request.tests_of
+    earlier = read_results(named) if named else None  # It may be in the folder that is cleared next.
+    request = replace(request, size=request.size or (earlier.size if earlier else None) or size_in(os.environ))
+    project.create_state()
+    folder.prepare_folder(out)
+    with Interruptions(request.time_limit).watching() as interruptions:
+        steps = _Run(project, request, out, interruptions)
+        try:
+            steps.run(launch, earlier)
+        except KernlaneError as error:
+            steps.fail(error)
+        except Exception as error:
+            steps.fail(KernlaneError(f"Kernlane itself failed with {error!r}"))
+            raise
+        finally:
+            results = without_secrets(
+                replace(steps.results, seconds=round(time.monotonic() - steps.began, 3)), os.environ
+            )
+            folder.write_reports(results, out)
+        terminal.print_summary(results, out)
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            terminal.print_annotations(results, project.root)
+    return results.exit_code
+
+
+class _Run:
+    """Each step adds to `results`, so that a later step's failure loses nothing."""
+
+    def __init__(self, project: Project, request: RunRequest, out: Path, interruptions: Interruptions) -> None:
+        self.began = time.monotonic()
+        self._project = project
+        self._request = request
+        self._size = str(request.size)
+        self._out = out
+        self._interruptions = interruptions
+        self._origin = describe_origin(project.root, request)
+        shard = Shard(*request.shard) if request.shard else None
+        self.results = Results(ExitCode.OK, seed=request.seed, size=self._size, origin=self._origin, shard=shard)
+
+    def run(self, launch: Launch, earlier: Results | None) -> None:
+        project, request = self._project, self._request
+        paths = select_paths(project, request.paths, request.dirs)
+        examples = self._find_examples()
+        scope = self._coverage_scope(examples)
+        devices = self._find_devices()
+        history = History(project.state, self._origin.model, self._size)
+        past = history.read()
+        chooser = self._listed(earlier) if earlier else self._impact(past)
+        if isinstance(chooser, Listed) and not paths:
+            paths = [f"./{os.path.relpath(file)}" for file in chooser.files(project.root)]
+        commit = self._origin.commit
+        snapshot = Snapshot.take(project.root, commit) if commit and makes_a_map(request) else None
+        with ExitStack() as holding:
+            scratch = holding.enter_context(scratch_folder(project.state / "runs"))
+            with self._interruptions.allowed():
+                built = holding.enter_context(
+                    building(project, coverage=request.coverage, rebuild=not request.no_build)
+                )
+            isolate = request.isolate or ("file" if snapshot else "none")
+            plan = Plan(
+                project,
+                request,
+                scratch,
+                tuple(paths),
+                devices,
+                built.libraries,
+                past,
+                self._size,
+                examples,
+                chooser,
+                isolate,
+            )
+            staged = built.stage.sources if built.stage else {}
+            measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
+            self._test(launch, plan, built, measurement)
+            self._remember(history)
+            if measurement and self._merge_coverage(measurement):
+                if snapshot:
+                    self._note(save_map(plan, snapshot, self._setting(), measurement, self.results, self._out))
+                self._hold_to_the_gate()
+
+    def fail(self, error: KernlaneError) -> None:
+        """A missed gate or a failed merge does not hide an earlier failure's exit code."""
+        earlier = self.results.exit_code if error.exit_code in (ExitCode.GATE_MISSED, ExitCode.INTERNAL_ERROR) else 0
+        reason = "\n".join(filter(None, [self.results.reason, str(error)]))
+        self._add(exit_code=earlier or error.exit_code, reason=reason)
+
+    def _add(self, **fields: Any) -> None:
+        self.results = replace(self.results, **fields)
+
+    def _note(self, *notes: str | None) -> None:
+        self._add(notes=(*self.results.notes, *filter(None, notes)))
+
+    # Selecting
+
+    def _find_examples(self) -> Examples:
+        examples = find_examples(self._project)
+        if examples.errors:
+            raise UsageError("\n".join(examples.errors))
+        self._note(*examples.stale)
+        return examples
+
+    def _coverage_scope(self, examples: Examples) -> Scope | None:
+        if not self._request.coverage:
+            return None
+        folder.check_room_for_coverage(self._out)
+        return coverage_scope(self._project, self._request.coverage_sources, {*examples.scripts, *examples.tested})
+
+    def _find_devices(self) -> tuple[Device, ...]:
+        devices: tuple[Device, ...] = ()
+        if targets := self._request.compile_only:
+            say(f"compiling for {', '.join(map(str, targets))}, with no device")
+        else:
+            devices = find_devices(self._request.devices, self._project.settings.devices, Ledger(), os.environ)
+            say(f"--devices {self._request.devices} gives {', '.join(map(str, devices)) or 'no device'}")
+        self._origin = replace(self._origin, model=devices[0].model if devices else "stand-in" if targets else "none")
+        self._add(devices=tuple(map(str, devices)), origin=self._origin)
+        return devices
+
+    def _listed(self, earlier: Results) -> Listed | None:
+        listed = Listed.unsuccessful(earlier) if self._request.rerun_failed else Listed.all(earlier)
+        if earlier.exit_code and not listed.ids:
+            self._note("every test runs, since the earlier run failed and names no test as the cause")
+            return None
+        return listed
+
+    def _impact(self, past: Mapping[str, Past]) -> Impact | None:
+        if not (ref := self._request.changed):
+            return None
+        try:
+            return impact_of(ref, self._project, self._setting(), [test for test in past if past[test].failed])
+        except Doubt as doubt:
+            self._note(f"--changed runs everything, since {doubt}")
+            return None
+
+    def _setting(self) -> str:
+        return " ".join([self._origin.model, *map(str, self._request.compile_only), f"at {self._size} size"])
+
+    # Testing
+
+    def _test(self, launch: Launch, plan: Plan, built: Built, measurement: Measurement | None) -> None:
+        env = environment_for(plan, built)
+        if measurement:
+            env = measurement.environment(self._project.settings.coverage, env)
+        tested, account = run_tests(
+            launch, plan, env, self._interruptions, measurement.absorb if measurement else lambda: None
+        )
+        self._interruptions.stop_clock()
+        tests = tuple(
+            replace(
+                test,
+                spans=tuple(span.after(self.began) for span in test.spans),
+                why=account.chosen.get(test.id, ""),
+                command=command_for(test, self._request, self._project.root / account.rootdir)
+                if test.outcome.is_failure
+                else "",
+            )
+            for test in tested.tests
+        )
+        self._add(exit_code=tested.exit_code, tests=tests, reason=tested.reason, left_out=account.left_out)
+        self._add(
+            rootdir=account.rootdir,
+            compile_ahead=plan.compiles_ahead,
+            native_modules=dict(sorted(account.native_modules)),
+        )
+        if self.results.shard:
+            self._add(shard=replace(self.results.shard, cut=" ".join(sorted(account.cuts)) or None))
+        self._note(*account.notes, *_notes_on(plan, self.results))
+        if built.stage:
+            check_origins(built.stage, account.native_modules)
+
+    def _remember(self, history: History) -> None:
+        """A shard leaves that to the merge, or the next shard would be cut from another history."""
+        if (self._size == "small" or self._request.max_cases) and not self._request.is_partial:
+            full = History(self._project.state, self._origin.model, "full").seconds_by_function()
+            self._add(seconds_saved=_seconds_saved(self.results, full))
+        if not self._request.shard:
+            tests = without_secrets(self.results, os.environ).tests  # A merge hands the history on with the reports.
+            history.record(tests, sampled=bool(self._request.max_cases) or self._request.is_partial)
+
+    def _merge_coverage(self, measurement: Measurement) -> bool:
+        if not self._request.shard and all(
+            test.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) for test in self.results.tests
+        ):
+            return False
+        if self.results.exit_code == ExitCode.INTERRUPTED:
+            self._note("an interrupted run has no coverage report")
+            return False
+        with self._interruptions.allowed():
+            lines, gaps = measurement.gather()
+            self._add(coverage=report_coverage(lines, gaps, self._project.root, self._out, self._request.is_partial))
+        return True
+
+    def _hold_to_the_gate(self) -> None:
+        if self._request.fail_under is not None and (self._request.shard or self.results.left_out.keys() & _PARTS):
+            self._note("--fail-under is not applied to a part of the tests. For shards, `kernlane merge` applies it.")
+        elif self.results.coverage:
+            check_gate(self.results.coverage, self._request.fail_under)
+
+
+_PARTS = ("--changed", "--rerun-failed", "--tests-of")
+
+
+def _seconds_saved(results: Results, at_full_size: Mapping[str, float]) -> float | None:
+    """Over the functions that ran both times. The history has one time for a test, whatever the target."""
+    ran = (test for test in results.tests if test.outcome not in (Outcome.NOT_RUN, Outcome.SKIPPED))
+    if not (compared := [test for test in ran if test.function in at_full_size]):
+        return None
+    before = sum(at_full_size[function] for function, _ in {(test.function, test.target) for test in compared})
+    return round(before - sum(test.seconds for test in compared), 3)
+
+
+def _notes_on(plan: Plan, results: Results) -> list[str]:
+    applicable = {
+        "no test's own process loaded a library of this build": plan.libraries and not results.native_modules,
+        "--compile-ahead did nothing, as the run has no NVIDIA GPU to compile for": (
+            plan.request.compile_ahead and not plan.compiles_ahead
+        ),
+        "no test was compiled. A JIT other than Triton and TileLang needs an adapter: see tool.kernlane.compile": (
+            plan.request.compile_only and not any(test.kernels for test in results.tests)
+        ),
+    }
+    return [note for note, applies in applicable.items() if applies and results.tests]

@@ -1,0 +1,116 @@
+"""The test step of a run: start pytest, watch over it, and make one verdict for each test from what it recorded."""
+
+import signal
+from collections.abc import Callable, Mapping
+
+from kernlane._model.errors import Cancelled, ExitCode, TimeLimitReached
+from kernlane._model.results import Key, Outcome, Results, Verdict
+from kernlane._os import processes
+from kernlane._os.signals import OUT_OF_TIME, Interruptions
+from kernlane._plan import Plan
+from kernlane._pool.launch import Launch
+from kernlane._selection.listed import Listed
+from kernlane._state.journal import Account, JournalReader
+from kernlane._util.text import plural
+
+_WIND_DOWN_SECONDS = 8.0
+_CHORE_SECONDS = 0.5
+_PYTESTS_REASONS: dict[int, str] = {
+    ExitCode.INTERRUPTED: "pytest was interrupted",
+    ExitCode.INTERNAL_ERROR: "pytest failed; its output above says how",
+    ExitCode.USAGE_ERROR: "pytest refused its arguments, its settings or a conftest; its message is above",
+}
+
+
+def run_tests(
+    launch: Launch, plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], None]
+) -> tuple[Results, Account]:
+    """`chore` is called now and then while the tests run."""
+    plan.save()
+    interruption, journal = None, JournalReader(plan.journal)
+    oom_kills = processes.oom_kills()
+    pytest = launch.go(plan.file, env)
+    try:
+        with interruptions.allowed():
+            while not pytest.wait(_CHORE_SECONDS):
+                chore()
+                journal.catch_up()
+    except (Cancelled, TimeLimitReached) as error:
+        interruption = error
+        pytest.signal(OUT_OF_TIME if isinstance(error, TimeLimitReached) else signal.SIGINT)
+        if not pytest.wait(_WIND_DOWN_SECONDS):
+            pytest.signal(signal.SIGKILL)
+    status = pytest.status()
+    death = processes.describe_exit(status, out_of_memory=processes.oom_kills() > oom_kills)
+    account = journal.catch_up(over=True)
+    if interruption:
+        return _interrupted(account, interruption), account
+    if account.exit_code is None:
+        return _died(account, death, in_process=plan.request.workers == 0), account
+    if status:
+        account.stop = account.stop or (account.exit_code or ExitCode.TESTS_FAILED, f"as it exited, pytest {death}")
+    return _ended(account, account.exit_code, plan), account
+
+
+def _interrupted(account: Account, cause: Cancelled | TimeLimitReached) -> Results:
+    if isinstance(cause, TimeLimitReached):
+        tests = _verdicts(
+            account, str(cause), Outcome.TIMEOUT, "The test was still running when the time limit ran out"
+        )
+    else:
+        tests = _verdicts(account, str(cause), Outcome.NOT_RUN, f"The test was running when the run was {cause}")
+    running = [str(test.key) for test in tests if test.key in account.running]
+    return Results(cause.exit_code, tests, f"{cause} while running {', '.join(running)}" if running else str(cause))
+
+
+def _died(account: Account, death: str, in_process: bool) -> Results:
+    reason = f"pytest {death} before it had finished"
+    if account.running and in_process:
+        return Results(
+            ExitCode.TESTS_FAILED, _verdicts(account, reason, Outcome.CRASHED, f"The process {death}"), reason
+        )
+    return Results(ExitCode.INTERNAL_ERROR, _verdicts(account, reason, Outcome.NOT_RUN, reason), reason)
+
+
+def _ended(account: Account, pytests_code: int, plan: Plan) -> Results:
+    """pytest's word alone never makes a run green: every test must have succeeded, and some must have run."""
+    code, reason = account.stop or (pytests_code, _PYTESTS_REASONS.get(pytests_code, ""))
+    stopped = reason or "the run stopped early"
+    tests = _verdicts(account, stopped, Outcome.NOT_RUN, f"The test was running when the run stopped: {stopped}")
+    outcomes = [test.outcome for test in tests]
+    if code not in (ExitCode.OK, ExitCode.NOTHING_RAN) or account.informs_only:
+        return Results(code, tests, reason)
+    if any(outcome.is_failure for outcome in outcomes):
+        return Results(ExitCode.TESTS_FAILED, tests, reason)
+    if missing := outcomes.count(Outcome.NOT_RUN):
+        return Results(ExitCode.INTERRUPTED, tests, f"{plural(missing, 'test')} did not run: {stopped}")
+    listed = plan.chooser if isinstance(plan.chooser, Listed) and not plan.request.shard else None
+    if listed and (absent := listed.absent_from(tests)):
+        reason = f"{listed.flag} names {plural(len(absent), 'test')} that can't be found here, such as {absent[0]}"
+        return Results(ExitCode.NOTHING_RAN, tests, reason)
+    if all(outcome is Outcome.SKIPPED for outcome in outcomes):
+        if excuse := _why_none_need_run(account, plan):
+            return Results(ExitCode.OK, tests, excuse)
+        return Results(ExitCode.NOTHING_RAN, tests, "every test was skipped" if tests else "no test was selected")
+    return Results(ExitCode.OK, tests)
+
+
+def _why_none_need_run(account: Account, plan: Plan) -> str | None:
+    """A part of a lane may be empty, or all skips, where the lane itself is not."""
+    what = "only tests that skip" if account.selected else "no test"
+    if isinstance(plan.chooser, Listed):
+        return f"{plan.chooser.flag} leaves {what}" if not plan.chooser.ids or account.chosen else None
+    flags = [flag for flag in ("--changed", "--shard") if flag in account.left_out]
+    return f"{' with '.join(flags)} leaves {what}" if flags else None
+
+
+def _verdicts(account: Account, why_not_run: str, if_running: Outcome, message: str) -> tuple[Verdict, ...]:
+    """Files that were not collected come first, then the tests in pytest's order."""
+    selected = dict.fromkeys(account.selected)
+    files = [verdict for name, verdict in account.verdicts.items() if name not in selected]
+
+    def missing(test: Key) -> Verdict:
+        outcome, text = (if_running, message) if test in account.running else (Outcome.NOT_RUN, why_not_run)
+        return Verdict(test.id, outcome, text, target=test.target)
+
+    return (*files, *(account.verdicts.get(test) or missing(test) for test in selected))

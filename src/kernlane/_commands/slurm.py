@@ -1,0 +1,132 @@
+"""``kernlane slurm``: a lane's shards as a job array, on a file system that the nodes share, and then their merge."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernlane._commands.merge.steps import merge
+from kernlane._config.settings import Project
+from kernlane._model.errors import ExitCode, KernlaneError, MissingError, UsageError
+from kernlane._model.results import read_results
+from kernlane._os import slurm
+from kernlane._os.files import remove
+from kernlane._os.signals import Interruptions
+from kernlane._util.text import plural, say
+
+_POLL_SECONDS = 2.0
+_PATIENCE_SECONDS = 300.0
+"""For a controller that doesn't answer."""
+_SETTLING_SECONDS = 10.0
+"""For a network file system to show the results of a task that ended by itself."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    python: Path
+    args: Sequence[str]
+    """Those of ``kernlane run`` before its ``--``."""
+    pytest_args: Sequence[str]
+    shards: int
+    options: Sequence[str]
+    resubmissions: int
+    out: Path
+
+
+def run_on_slurm(project: Project, submission: Submission) -> int:
+    project.create_state()
+    array = _Array(project, submission)
+    with Interruptions().watching() as interruptions:
+        try:
+            array.submit(range(1, submission.shards + 1))
+            while array.poll():
+                with interruptions.allowed():
+                    time.sleep(_POLL_SECONDS)
+        finally:
+            array.cancel()
+    folders = [array.folder_of(shard) for shard in range(1, submission.shards + 1)]
+    return merge(project, folders, submission.out, coverage=False, fail_under=None)
+
+
+class _Array:
+    def __init__(self, project: Project, submission: Submission) -> None:
+        self._root = project.root
+        self._submission = submission
+        self._folder = submission.out.absolute() / "shards"
+        self._jobs: dict[int, str] = {}
+        """Of the shards that have not finished."""
+        self._tries: Counter[int] = Counter()
+        self._ended_at: dict[int, float] = {}
+        self._answered_at = time.monotonic()
+        self._shown = ""
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def folder_of(self, shard: int) -> Path:
+        return self._folder / f"shard-{shard}"
+
+    def submit(self, shards: Sequence[int]) -> None:
+        for shard in shards:
+            remove(self.folder_of(shard))
+            self._ended_at.pop(shard, None)
+        job = slurm.submit(self._script(), shards, self._folder, self._submission.options, self._root)
+        self._jobs |= dict.fromkeys(shards, job)
+        self._tries.update(shards)
+        say(f"submitted {plural(len(shards), 'shard')} as job {job}; the logs are in {self._folder}")
+
+    def poll(self) -> bool:
+        """Returns whether any shard is still to finish."""
+        try:
+            listings = {job: slurm.states(job) for job in set(self._jobs.values())}
+        except MissingError:
+            if time.monotonic() - self._answered_at > _PATIENCE_SECONDS:
+                raise
+            return True
+        self._answered_at = time.monotonic()
+        states = {shard: listings[job].get(shard, "GONE") for shard, job in self._jobs.items()}
+        for shard, state in states.items():
+            if state in slurm.ENDED or state == "GONE":
+                self._settle(shard, state)
+        self._show([states[shard].lower() for shard in self._jobs])
+        return bool(self._jobs)
+
+    def cancel(self) -> None:
+        if jobs := sorted(set(self._jobs.values())):
+            slurm.cancel(jobs)
+            say(f"cancelled job {', '.join(jobs)}")
+
+    def _settle(self, shard: int, state: str) -> None:
+        """Failed tests are a result. A shard is lost if it has none, or if Slurm cut it short."""
+        by_itself = state in ("COMPLETED", "FAILED", "GONE")
+        try:
+            results = read_results(self.folder_of(shard) / "results.json")
+        except UsageError:
+            if by_itself and time.monotonic() - self._ended_at.setdefault(shard, time.monotonic()) < _SETTLING_SECONDS:
+                return
+        else:
+            if results.exit_code != ExitCode.INTERRUPTED or not results.reason.startswith("cancelled"):
+                del self._jobs[shard]
+                return
+        log = self._folder / f"shard-{shard}.{self._jobs[shard]}.log"
+        lost = f"shard {shard}/{self._submission.shards} was lost ({state})"
+        if self._tries[shard] > self._submission.resubmissions:
+            raise KernlaneError(f"{lost}, after {plural(self._tries[shard], 'submission')}. See {log}.")
+        say(f"{lost}, and is submitted again")
+        self.submit([shard])
+
+    def _show(self, unfinished: list[str]) -> None:
+        total = self._submission.shards
+        parts = [
+            f"{total - len(unfinished)} of {total} shards done",
+            *(f"{n} {state}" for state, n in Counter(unfinished).items()),
+        ]
+        if (line := ", ".join(parts)) != self._shown:
+            say(line)
+            self._shown = line
+
+    def _script(self) -> str:
+        submission, task = self._submission, '"$SLURM_ARRAY_TASK_ID"'
+        run = shlex.join([str(submission.python), "-m", "kernlane", "run", *submission.args])
+        part = f"--shard {task}/{submission.shards} --out {shlex.quote(str(self._folder / 'shard-'))}{task}"
+        return f"#!/bin/sh\nexec {run} {part} {shlex.join(['--', *submission.pytest_args])}\n"

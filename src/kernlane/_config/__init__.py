@@ -1,0 +1,1 @@
+"""The project: its settings, lanes and requirements."""

@@ -1,0 +1,157 @@
+"""The project and its settings, from ``[tool.kernlane]`` in ``pyproject.toml``."""
+
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernlane._config.toml import Function, Ids, PathName, Paths, Phrases, Share, Size, Variable, read_table
+from kernlane._model.errors import UsageError
+from kernlane._model.units import MIB
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+DEVICE_KINDS = ("auto", "none", "cuda", "cpu")
+
+_LARGEST = MIB
+_ROOT_MARKERS = ("pyproject.toml", "setup.py", "noxfile.py", ".git")
+
+
+@dataclass(frozen=True)
+class EnvironmentSettings:
+    project: bool = False
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BuildSettings:
+    source: PathName = PathName(".")
+    required_paths: Paths = Paths(())
+    defines: Mapping[str, str | bool | int] = field(default_factory=dict)
+    type: str = "Release"
+
+
+@dataclass(frozen=True)
+class CoverageSettings:
+    sources: Paths = Paths(())
+    omit: Paths = Paths(())
+    jit_caches: tuple[str, ...] = ()
+    keep_jit_caches: bool = False
+
+
+@dataclass(frozen=True)
+class CompileSettings:
+    adapters: Mapping[str, Function] = field(default_factory=dict)
+    strict_autotune: bool = False
+
+
+@dataclass(frozen=True)
+class SizeSettings:
+    scale: Share = Share(0.5)
+    slow_seconds: float = 0.0
+    tuning_timeout: int = 10
+
+
+@dataclass(frozen=True)
+class ScriptSettings:
+    paths: Paths = Paths(())
+    ignore: Paths = Paths(())
+    success: Phrases = Phrases(())
+
+
+@dataclass(frozen=True)
+class PoolSettings:
+    ids: Ids
+    memory: Size
+    env: Variable
+    context: Size = Size(0)
+    one_process: bool = False
+
+
+@dataclass(frozen=True)
+class CapabilitySettings:
+    env: Mapping[Variable, str] = field(default_factory=dict)
+    hook: Function | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is a key of ``[tool.kernlane]``. The reference in the docs says what each means."""
+
+    examples: PathName = PathName("examples")
+    manifest: PathName | None = None
+    preload: tuple[str, ...] | None = None
+    requirements: tuple[str, ...] = ()
+    check_launches: bool = True
+    environment: EnvironmentSettings = EnvironmentSettings()
+    build: BuildSettings = BuildSettings()
+    coverage: CoverageSettings = CoverageSettings()
+    compile: CompileSettings = CompileSettings()
+    sizes: SizeSettings = SizeSettings()
+    scripts: ScriptSettings = ScriptSettings()
+    devices: Mapping[str, PoolSettings] = field(default_factory=dict)
+    capabilities: Mapping[str, CapabilitySettings] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: Settings = Settings()
+    pyproject: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def state(self) -> Path:
+        """Where builds, history and reports live."""
+        return self.root / ".kernlane"
+
+    @property
+    def uses_scikit_build(self) -> bool:
+        return str(self.pyproject.get("build-system", {}).get("build-backend", "")).startswith("scikit_build_core")
+
+    def create_state(self) -> None:
+        self.state.mkdir(exist_ok=True)
+        if not (ignore := self.state / ".gitignore").exists():
+            ignore.write_text("*\n")
+
+
+def load_project(start: Path) -> Project:
+    """The project that `start` is in: the nearest folder that looks like a root, or else `start` itself."""
+    start = start.resolve()
+    return project_at(next(filter(_is_root, (start, *start.parents)), start))
+
+
+def project_at(root: Path) -> Project:
+    path = root / "pyproject.toml"
+    if not path.exists():
+        return Project(root)
+    try:
+        if path.stat().st_size > _LARGEST:
+            raise UsageError(f"{path} is over {_LARGEST // MIB} MiB, the most that Kernlane reads of settings.")
+        text = path.read_text(encoding="utf-8-sig")
+        pyproject = tomllib.loads(text)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise UsageError(f"{path}:{line}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from error
+    except RecursionError as error:
+        raise UsageError(f"{path} nests its values hundreds deep, which can't be read. Flatten them.") from error
+    except (tomllib.TOMLDecodeError, OSError) as error:
+        hint = ". Write paths with / or in single quotes." if re.search("escape|hex", str(error)) else ""
+        raise UsageError(f"{path} can't be read as TOML: {error}{hint}") from error
+    tools = pyproject.get("tool")
+    table = tools.get("kernlane", {}) if isinstance(tools, dict) else {}
+    settings = read_table(Settings, table, "tool.kernlane", path, text)
+    for name in settings.devices.keys() & DEVICE_KINDS:
+        raise UsageError(f"{path}: tool.kernlane.devices.{name} has the name of a built-in choice. Rename the pool.")
+    return Project(root, settings, pyproject)
+
+
+def _is_root(folder: Path) -> bool:
+    cmake = folder / "CMakeLists.txt"
+    top_of_a_build = cmake.is_file() and b"cmake_minimum_required" in cmake.read_bytes().lower()
+    return top_of_a_build or any((folder / name).exists() for name in _ROOT_MARKERS)

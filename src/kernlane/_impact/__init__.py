@@ -1,0 +1,1 @@
+"""Which files each test depends on, and so which tests a change can affect."""

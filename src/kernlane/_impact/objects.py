@@ -1,0 +1,89 @@
+"""From the C++ functions that a test file ran to the sources and headers on which it therefore depends."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from kernlane._coverage.gcda import function_records
+from kernlane._coverage.native import InstrumentedBuild
+from kernlane._os import host
+
+_DATA = frozenset("BCDGRS")
+_OPENS = re.compile(r"(f|fre|p)?open(at)?(64)?$|system$|.*basic_(i?fstream|filebuf)")
+
+
+class Objects:
+    """An object goes by the path of its notes file, below the build folder."""
+
+    def __init__(self, build: InstrumentedBuild) -> None:
+        self._build = build
+        self._inputs = _inputs(build.folder)
+        self._definers: dict[str, set[Path]] = defaultdict(set)
+        """The objects that define each variable."""
+        self._wanted: dict[Path, list[str]] = {}
+        for note in self._inputs:
+            self._read_symbols(note)
+        self._notes: dict[Path, bytes] = {}
+
+    def opens_files(self, executed: Iterable[Path]) -> bool:
+        """Which files, nobody can tell."""
+        return any(_OPENS.match(name) for note in executed for name in self._wanted.get(note, ()))
+
+    def files(self, executed: Mapping[Path, set[bytes]], symbols: Iterable[str]) -> set[Path]:
+        """The linker keeps one object's copy of each inline function, so running that is no use of its source."""
+        files: set[Path] = set()
+        used = list(self._defining(symbols))
+        for note, functions in executed.items():
+            if note not in self._inputs:
+                continue
+            source, *headers = self._inputs[note]
+            name = os.fsencode(source.name) + b"\0"
+            if note not in self._notes:
+                self._notes[note] = (self._build.records / note).read_bytes()
+            records = function_records(self._notes[note], functions)
+            files.update(
+                header for header in headers if any(os.fsencode(header.name) + b"\0" in r for r in records if r)
+            )
+            only_instantiates = name not in self._notes[note]
+            if only_instantiates or any(record is None or name in record for record in records):
+                used.append(note)
+        for note in used:
+            used += self._defining(self._wanted[note]).difference(used)
+            files.update(self._inputs[note])
+        return files
+
+    def _defining(self, symbols: Iterable[str]) -> set[Path]:
+        """Reading a table runs no line of the file that defines it."""
+        return set().union(*(self._definers[name] for name in symbols))
+
+    def _read_symbols(self, note: Path) -> None:
+        listing = _output(["nm", "-gP", str(note.with_suffix(".o"))], self._build.folder)
+        symbols = [line.split()[:2] for line in listing.splitlines()]
+        self._wanted[note] = [name for name, kind in symbols if kind == "U"]
+        for name in (name for name, kind in symbols if kind in _DATA):
+            self._definers[name].add(note)
+
+
+def _inputs(folder: Path) -> dict[Path, list[Path]]:
+    """Each object's source and then its headers, as the compiler told Ninja. The system's are left out."""
+    listing = _output([shutil.which("ninja", path=host.search_path()) or "ninja", "-t", "deps"], folder)
+    inputs: dict[Path, list[Path]] = {}
+    for entry in listing.split("\n\n"):
+        heading, *names = entry.strip().splitlines() or [""]
+        paths = [Path(os.path.normpath(folder / name.strip())) for name in names]
+        if paths and heading.endswith("(VALID)"):
+            headers = (
+                path
+                for path in paths[1:]
+                if not path.is_relative_to("/usr/include") and "site-packages" not in path.parts
+            )
+            inputs[Path(heading.rpartition(": #deps")[0]).with_suffix(".gcno")] = [paths[0], *headers]
+    return inputs
+
+
+def _output(command: list[str], folder: Path) -> str:
+    return os.fsdecode(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)

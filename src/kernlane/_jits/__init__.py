@@ -1,0 +1,1 @@
+"""What Kernlane knows of each kernel compiler in a run with real devices."""

@@ -1,0 +1,1 @@
+"""Processes, signals, files and the programs that Kernlane calls."""

@@ -1,0 +1,31 @@
+"""``run.log``: what a command decided and why, for whoever has to find out afterwards."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from kernlane._util.text import printable
+
+FILE_NAME = "run.log"
+
+log = logging.Logger("kernlane")
+"""It is outside logging's tree, so a suite's own handlers never get its lines. Until `log_to`, they go nowhere."""
+log.addHandler(logging.NullHandler())
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, process: str, mask: Callable[[str], str]) -> None:
+        super().__init__(f"%(asctime)s {process}: %(message)s")
+        self._mask = mask
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(self._mask(super().format(record))).replace("\n", "\n    ")
+
+
+def log_to(file: Path, process: str, mask: Callable[[str], str]) -> None:
+    """From now on, append this process's lines to `file`, under the name `process`. Several may share the file."""
+    handler = logging.FileHandler(file, encoding="utf-8")
+    handler.setFormatter(_Formatter(process, mask))
+    for earlier in log.handlers:
+        earlier.close()
+    log.handlers = [handler]

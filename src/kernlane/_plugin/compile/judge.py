@@ -1,0 +1,224 @@
+"""Judges a test that met the stand-in. Its values were made up, so only its kernels count."""
+
+import dataclasses
+import re
+import traceback
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+from kernlane._plan import Plan
+from kernlane._plugin.selection.marker import declaration_of
+from kernlane._standin.install import INSTALLATION
+from kernlane._standin.standin import EndlessLoop
+from kernlane._standin.tally import Fact, Tally, describe
+from kernlane._util.text import clip, gist, plural
+
+_ATTRIBUTE = "kernlane_compiled"
+_PROPERTY = ("kernlane_outcome", "compiled")
+_NO_KERNEL = "it used the stand-in device, but reached no kernel"
+_MADE_UP = "This ran on a stand-in GPU, where the outputs of kernels and all large tensors are zeros."
+_VALUE_CHECKS = (AssertionError, ArithmeticError, pytest.fail.Exception)
+_CHECKS_VALUES = re.compile(r"testing|profiler")
+_LONGEST_DISCARD = 2000
+
+
+@dataclass(frozen=True)
+class Compiled:
+    kernels: int
+    stopped_early: bool
+    carried_on: bool
+    discarded: tuple[str, ...]
+    message: str
+
+
+def compiled_of(report: pytest.TestReport) -> Compiled | None:
+    fields = getattr(report, _ATTRIBUTE, None)
+    return Compiled(**fields) if fields else None
+
+
+class CompileJudge:
+    def __init__(self, plan: Plan) -> None:
+        self._strict = plan.project.settings.compile.strict_autotune
+        self._throughout = plan.standin is not None
+        """Whether the whole process has a stand-in. Elsewhere only `target_scope` brings one."""
+        self._tally: Tally = INSTALLATION.pretence.tally
+        self._of_fixtures: dict[str, set[str]] = {}
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.File) and self._throughout:
+            self._tally.restart()
+
+    def pytest_runtest_logstart(self) -> None:
+        self._tally.restart()
+        INSTALLATION.attach_imported()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
+        """A shared fixture's kernels, and its made-up values, belong to every test that uses it."""
+        __tracebackhide__ = True
+        before = self._tally[Fact.KERNEL]
+        try:
+            return (yield)
+        finally:
+            self._of_fixtures[fixturedef.argname] = {*self._tally[Fact.KERNEL]} - {*before}
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if self._throughout or INSTALLATION.scoped:
+            self._tally.hear_children()
+            if call.when == "setup":
+                self._credit_fixtures(item)
+            error = call.excinfo.value if call.excinfo else None
+            if error or call.when == "call":
+                self._judge(item, report, error)
+        return report
+
+    def _credit_fixtures(self, item: pytest.Item) -> None:
+        for name in getattr(item, "fixturenames", ()):
+            for kernel in self._of_fixtures.get(name, ()):
+                for fact, text in ((Fact.KERNEL, kernel), (Fact.LAUNCHED, ""), (Fact.TOUCHED, "")):
+                    self._tally.add(fact, text)
+
+    def _judge(self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> None:
+        tally = self._tally
+        if report.skipped and not hasattr(report, "wasxfail"):
+            if tally[Fact.ERROR] and not tally[Fact.UNSUPPORTED]:  # Skipping is how kernels rot unseen.
+                self._fail(item, report, self._unraised_problems(item), raised=False)
+        elif obstacle := self._obstacle(error):
+            _skip(item, report, obstacle)
+        elif not tally[Fact.TOUCHED]:
+            return
+        elif error and not self._is_value_check(error):
+            self._fail(item, report, [*tally[Fact.ERROR], *tally[Fact.DISCARDED]], raised=True)
+            if tally[Fact.LAUNCHED] or tally[Fact.ZEROED]:
+                report.sections.append(("Kernlane", _MADE_UP))
+        elif report.when != "teardown" and (problems := self._unraised_problems(item)):
+            self._fail(item, report, problems, raised=False)
+        elif tally[Fact.KERNEL] or report.when == "teardown":
+            self._pass(item, report, error)
+        elif self._throughout:
+            _skip(item, report, _NO_KERNEL)
+
+    def _obstacle(self, error: BaseException | None) -> str | None:
+        """Why the test could not be compiled, through no fault of its own."""
+        unhooked = [*INSTALLATION.unhooked.values()] if self._tally[Fact.TOUCHED] else []
+        toolchains = [
+            problem for jit, problem in INSTALLATION.problems().items() if error and _passed_through(error, jit)
+        ]
+        return next(iter([*self._tally[Fact.UNSUPPORTED], *unhooked, *toolchains]), None)
+
+    def _is_value_check(self, error: BaseException) -> bool:
+        """An assertion in a JIT is about the kernel, and one in torch about a gap in the stand-in.
+
+        One outside a `target_scope` is about real values.
+        """
+        in_a_library = _is_in(_modules_of(error)[-1], "torch") or any(
+            _passed_through(error, jit) for jit in INSTALLATION.attached
+        )
+        return (
+            isinstance(error, _VALUE_CHECKS)
+            and not isinstance(error, pytest.xfail.Exception)
+            and bool(self._tally[Fact.LAUNCHED])
+            and (bool(INSTALLATION.pretence.gpus) or error is INSTALLATION.escaped)
+            and (isinstance(error, EndlessLoop) or not in_a_library)
+            and describe(error) not in self._tally[Fact.ERROR]
+        )
+
+    def _unraised_problems(self, item: pytest.Item) -> list[str]:
+        if declaration_of(item).allow_faults:
+            return []
+        discarded = self._tally[Fact.DISCARDED] if self._strict else ()
+        return [*self._tally[Fact.ERROR], *self._tally[Fact.OVERSIZED], *discarded]
+
+    def _fail(self, item: pytest.Item, report: pytest.TestReport, problems: list[str], *, raised: bool) -> None:
+        if not problems or (raised and not report.failed):  # Its own failure says all, or it was expected.
+            return
+        gpus, requires = INSTALLATION.pretence.gpus, declaration_of(item).need.requires
+        target = f" for {gpus[0].target}" if self._throughout and not INSTALLATION.scoped else ""
+        parts = [f"It does not compile{target}: {gist(problems[0])}"]
+        if requires and target:
+            parts.append(
+                f"It is marked requires='{requires}', which promises that it runs on {gpus[0].target}. "
+                "If its kernels need another target, the marker is wrong: correct it."
+            )
+        if not raised and self._tally[Fact.ERROR]:
+            parts.append(
+                "Something caught the error. If that is meant, use pytest.raises or kernlane(allow_faults=True)."
+            )
+        elif not raised and not self._tally[Fact.OVERSIZED]:
+            parts.append("The autotuner discarded this, and tool.kernlane.compile.strict_autotune forbids that.")
+        if raised:
+            parts.append(report.longreprtext)
+        if not raised or not self._tally[Fact.ERROR]:
+            parts += problems
+        _conclude(report, "failed", "\n\n".join(parts))
+
+    def _pass(self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> None:
+        kernels, passed_over = len(self._tally[Fact.KERNEL]), self._tally[Fact.PASSED_OVER]
+        discarded = tuple(clip(text, _LONGEST_DISCARD) for text in self._tally[Fact.DISCARDED])
+        parts = [plural(kernels, "kernel")]
+        if discarded:
+            parts.append(f"the autotuner discarded {plural(len(discarded), 'configuration')}")
+        if error:
+            parts.append(f"stopped early, at a value check on made-up data: {clip(describe(error), 500)}")
+        elif passed_over:
+            parts.append(f"stopped early at {', '.join(passed_over)} on made-up data, and was carried on to its end")
+        compiled = Compiled(
+            kernels, bool(error or passed_over), bool(passed_over and not error), discarded, "; ".join(parts)
+        )
+        if report.when == "setup":  # A pass would have pytest call the test without its fixtures.
+            _skip(item, report, compiled.message)
+        else:
+            _conclude(report, "passed", None)
+        setattr(report, _ATTRIBUTE, dataclasses.asdict(compiled))
+        if report.when != "teardown" and _PROPERTY not in item.user_properties:
+            item.user_properties.append(_PROPERTY)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, tuple[str, Any]] | None:
+        if compiled_of(report) and report.when != "teardown" and not hasattr(report, "context"):  # A subtest's has one.
+            return "compiled", "c", ("COMPILED", {"green": True})
+        return None
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, object, object]:
+        """Some suites count their passes here, and fail a run that has none."""
+        stats = terminalreporter.stats
+        if "compiled" not in stats:
+            return (yield)
+        passed = stats.get("passed")
+        stats["passed"] = [*(passed or ()), *stats["compiled"]]
+        try:
+            return (yield)
+        finally:
+            stats["passed"] = passed or []
+
+
+def _skip(item: pytest.Item, report: pytest.TestReport, reason: str) -> None:
+    _conclude(report, "skipped", (str(item.path), (item.location[1] or 0) + 1, f"Skipped: {reason}"))
+
+
+def _conclude(report: pytest.TestReport, outcome: Any, longrepr: Any) -> None:
+    """An ``xfail`` marker speaks of the values on a real device."""
+    report.outcome, report.longrepr = outcome, longrepr
+    vars(report).pop("wasxfail", None)
+
+
+def _modules_of(error: BaseException) -> list[str]:
+    """Those that it was raised through, the innermost last."""
+    return ["", *(frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))]
+
+
+def _passed_through(error: BaseException, package: str) -> bool:
+    return any(_is_in(module, package) for module in _modules_of(error))
+
+
+def _is_in(module: str, package: str) -> bool:
+    """A library's helpers for tests don't count."""
+    return f"{module}.".startswith(f"{package}.") and not _CHECKS_VALUES.search(module)

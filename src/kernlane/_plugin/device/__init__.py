@@ -1,0 +1,1 @@
+"""Watches what each test does to its device."""

@@ -1,0 +1,98 @@
+"""Fails the test that broke the device, even if it never looked, so that the next one isn't blamed."""
+
+from collections.abc import Generator
+
+import pytest
+
+from kernlane._devices.driver import Driver
+from kernlane._os.processes import leave
+from kernlane._plan import Plan
+from kernlane._plugin.device.driver_log import DriverLog
+from kernlane._plugin.selection.marker import declaration_of
+from kernlane._state.journal import Journal
+
+__tracebackhide__ = True
+
+_IF_INTENDED = "If the test means to do this, mark it with @pytest.mark.kernlane(allow_faults=True)."
+
+
+class DeviceGuard:
+    def __init__(self, plan: Plan, journal: Journal) -> None:
+        self._plan = plan
+        self._journal = journal
+        self._log = DriverLog()
+        self._driver: Driver | None = None
+        self._sticky: str | None = None
+        self._judged = False
+        self.pooled = False
+        """Set by a pool's worker, which replaces itself after a fault."""
+
+    def sticky_error(self) -> str | None:
+        """Wait for the device, and name the error that has ruined this process's context, if one has."""
+        if self._driver and not self._sticky:
+            self._sticky = self._driver.sticky_error()
+        return self._sticky
+
+    def has_context(self) -> bool:
+        return bool(self._driver and self._driver.active_devices())
+
+    def pytest_collection_finish(self) -> None:
+        if any(device.kind == "cuda" for device in self._plan.devices) and not self._driver:
+            self._driver = Driver.load()
+            if self._driver and self._plan.project.settings.check_launches and not self._driver.listen(self._log.hear):
+                self._journal.note("this NVIDIA driver has no error log, so refused launches go unseen")
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """A file that breaks the device as it is imported would fail every test, so it counts as a crash."""
+        report = yield
+        driver = Driver.load(only_if_loaded=True) if self.pooled and self._plan.devices else None
+        if driver and (error := driver.sticky_error()):
+            print(f"The import left the device with {error}")
+            leave(1)
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
+        self._log.start()
+        try:
+            outcome = yield
+        except (KeyboardInterrupt, pytest.exit.Exception):
+            raise
+        except BaseException as error:
+            if fault := self._fault(item):
+                own = item.repr_failure(pytest.ExceptionInfo.from_exception(error))
+                raise pytest.fail.Exception(f"{fault}\n\nThe test's own outcome:\n{own}", pytrace=False) from None
+            raise
+        if fault := self._fault(item):
+            pytest.fail(fault, pytrace=False)
+        return outcome
+
+    pytest_runtest_teardown = pytest_runtest_call
+
+    def _fault(self, item: pytest.Item) -> str | None:
+        findings = self._log.stop()
+        if not self._driver or self._judged:
+            return None
+        allowed = declaration_of(item).allow_faults
+        if error := self.sticky_error():
+            self._judged = True
+            if allowed or findings.sticky_error_asserted:
+                return None
+            return f"{error}\nThe test left the device with this error, which no later work survives.\n{_IF_INTENDED}"
+        if findings.ignored_launches and not allowed:
+            launches = "\n".join(findings.ignored_launches)
+            unnoticed = "The driver refused this launch, so the kernel never ran, and no exception said so."
+            return f"{launches}\n{unnoticed}\n{_IF_INTENDED}"
+        return None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        """Outside the pool, keeps later tests away from a ruined context."""
+        self._log.start()
+        ran = yield
+        if self._sticky and not self.pooled:
+            if hasattr(item.config, "workerinput"):
+                leave(1)  # xdist starts another worker.
+            item.session.shouldfail = f"{item.nodeid} left the device unusable for this process"
+        return ran

@@ -1,0 +1,125 @@
+"""Measures what each test uses. The figures travel to the controller on the test's reports."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
+from resource import RUSAGE_SELF, getrusage
+from time import monotonic
+from typing import Any
+
+import pytest
+
+from kernlane._jits.clock import CompileClock
+from kernlane._plan import Plan
+
+USAGE_ATTRIBUTE = "kernlane_usage"
+
+
+@dataclass
+class Usage:
+    compile_seconds: float = 0.0
+    reference_seconds: float = 0.0
+    peak_memory: int | None = None
+    compiler_runs: int = 0
+    spans: list[tuple[str, float, float]] = field(default_factory=list)
+    unchecked: bool = False
+    """Whether a kernel ran and its reference was skipped."""
+
+
+def usage_of(report: pytest.TestReport) -> Usage | None:
+    fields = getattr(report, USAGE_ATTRIBUTE, None)
+    return Usage(**fields) if fields else None
+
+
+class Accounting:
+    """`usage` is the running test's. A pool's worker replaces `lease`; elsewhere the run's one lease covers all."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.request = plan.request
+        self.has_the_device_alone = bool(plan.side)
+        self.only_replays = False
+        self.usage = Usage()
+        self.lease: Callable[[], AbstractContextManager[object]] = nullcontext
+        self._memory = _HostPeak() if any(device.kind == "cpu" for device in plan.devices) else _TorchPeak()
+        self._clock = CompileClock()
+        self._clock.install()
+        self._began = 0.0
+
+    def pytest_runtest_logstart(self) -> None:
+        if self.only_replays:
+            return
+        self.usage = Usage()
+        self._clock.spans, self._clock.kernels, self._began = [], set(), monotonic()
+        self._memory.reset()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "teardown":
+            compiles = self._clock.spans
+            self.usage.compile_seconds = sum(end - start for start, end in compiles)
+            self.usage.spans += [("running", self._began, monotonic()), *(("compiling", *span) for span in compiles)]
+            self.usage.peak_memory = self._memory.read()
+            self.usage.compiler_runs = len(self._clock.kernels)
+        if report.when == "teardown" or self.usage.unchecked:
+            setattr(report, USAGE_ATTRIBUTE, {**vars(self.usage), "spans": [*self.usage.spans]})
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        usage = usage_of(report)
+        if report.when == "call" and report.passed and usage and usage.unchecked and not hasattr(report, "wasxfail"):
+            return "unchecked", "?", "UNCHECKED"
+        return None
+
+
+def torch_allocator() -> Any:
+    """The module of torch's caching allocator, if this process has started one: for CUDA and ROCm, or for Ascend."""
+    torch = sys.modules.get("torch")
+    backends = (vars(torch).get(name) for name in ("cuda", "npu")) if torch else ()
+    return next((backend for backend in backends if backend and backend.is_initialized()), None)
+
+
+class _TorchPeak:
+    def reset(self) -> None:
+        if allocator := torch_allocator():
+            for device in range(allocator.device_count()):
+                allocator.reset_peak_memory_stats(device)
+
+    def read(self) -> int | None:
+        allocator = torch_allocator()
+        return max(map(allocator.max_memory_reserved, range(allocator.device_count()))) if allocator else None
+
+
+class _HostPeak:
+    """How far the resident set grew. The files stay open, since a test may have patched how files are opened."""
+
+    def __init__(self) -> None:
+        self._files: tuple[int, int] | None = None
+        self._start = 0
+        self._is_quick = False
+        with suppress(OSError):  # Some sandboxes can't reset the high-water mark.
+            self._files = os.open("/proc/self/clear_refs", os.O_WRONLY), os.open("/proc/self/status", os.O_RDONLY)
+            os.write(self._files[0], b"5")
+            # getrusage is far quicker, but never goes below the peak of the program that this one replaced.
+            self._is_quick = getrusage(RUSAGE_SELF).ru_maxrss * 1024 <= self._high_water(self._files[1])
+
+    def reset(self) -> None:
+        if self._files:
+            os.write(self._files[0], b"5")
+            self._start = self._high_water(self._files[1])
+
+    def read(self) -> int | None:
+        return max(0, self._high_water(self._files[1]) - self._start) if self._files else None
+
+    def _high_water(self, status: int) -> int:
+        if self._is_quick:
+            return getrusage(RUSAGE_SELF).ru_maxrss * 1024
+        match = re.search(rb"VmHWM:\s*(\d+) kB", os.pread(status, 8192, 0))
+        return int(match[1]) * 1024 if match else 0
+
+
+ACCOUNTING = pytest.StashKey[Accounting]()

@@ -1,0 +1,1 @@
+"""Which tests a run has, and what each declares."""

@@ -1,0 +1,113 @@
+"""Narrows a run: marks the slow tests, and applies ``--manual``, ``--max-cases``, a chooser and ``--shard``."""
+
+import os
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+
+import pytest
+
+from kernlane._impact.changes import Impact
+from kernlane._plan import Plan
+from kernlane._plugin.selection.marker import xdist_group_of
+from kernlane._plugin.selection.sampled import LEFT_OUT
+from kernlane._selection import shards
+from kernlane._selection.listed import Listed
+from kernlane._selection.sampling import choose
+from kernlane._state.journal import Journal
+
+
+class Narrowing:
+    def __init__(self, plan: Plan, journal: Journal) -> None:
+        self._plan = plan
+        self._journal = journal
+        self.decides = True
+        """Unset in a worker that runs what another has listed. It keeps all tests, so as to have any that it gets."""
+        self.left_out: set[pytest.Item] = set()
+        """The tests that were dropped here, and that other workers still have."""
+
+    def pytest_report_header(self) -> str:
+        shard = self._plan.request.shard
+        return f"kernlane: size {self._plan.size}" + (", shard {}/{}".format(*shard) if shard else "")
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
+        """The marks come before ``-m`` reads them. The rest is of what ``-k`` and ``-m`` have left."""
+        self._mark_slow(items)
+        collected = {item: position for position, item in enumerate(items)}
+        yield
+        if not self.decides:
+            return
+        candidates = set(items)
+        self._journal.rootdir(os.path.relpath(config.rootpath, self._plan.project.root))
+        request, chooser = self._plan.request, self._plan.chooser
+        counts = {"kernlane.sample": config.stash.get(LEFT_OUT, 0)}
+        if not isinstance(chooser, Listed):
+            unwanted = {"exclude": [True], "include": [], "only": [False]}[request.manual]
+            manual = [item for item in items if bool(item.get_closest_marker("manual")) in unwanted]
+            counts[f"--manual {request.manual}"] = _drop(config, items, manual)
+            if request.max_cases:
+                in_order = sorted(items, key=lambda item: collected.get(item, 0))  # A plugin may have shuffled them.
+                counts[f"--max-cases {request.max_cases}"] = _drop(config, items, _beyond(request.max_cases, in_order))
+        if chooser:
+            counts[chooser.flag] = _drop(config, items, self._unchosen(chooser, items))
+        if request.shard:
+            counts["--shard"] = _drop(config, items, self._of_other_shards(config, items, *request.shard))
+        self.left_out = candidates.difference(items)
+        self._journal.left_out(counts)
+
+    def _mark_slow(self, items: Sequence[pytest.Item]) -> None:
+        limit = self._plan.project.settings.sizes.slow_seconds
+        for item in items if limit else ():
+            if (past := self._plan.past.get(item.nodeid)) and past.seconds > limit:
+                item.add_marker("slow")
+
+    def _unchosen(self, chooser: Listed | Impact, items: Sequence[pytest.Item]) -> list[pytest.Item]:
+        files = {path: os.path.relpath(path, self._plan.project.root) for path in {item.path for item in items}}
+        chosen = {item.nodeid: why for item in items if (why := chooser.why(item.nodeid, files[item.path]))}
+        self._journal.chosen(chosen)
+        return [item for item in items if item.nodeid not in chosen]
+
+    def _of_other_shards(
+        self, config: pytest.Config, items: Sequence[pytest.Item], index: int, count: int
+    ) -> list[pytest.Item]:
+        """Tests that must share a worker share a shard."""
+        by_file, distribution = self._plan.request.isolate == "file", getattr(config.known_args_namespace, "dist", "no")
+        groups = {
+            item.nodeid: xdist_group_of(item, "loadfile" if by_file else distribution) or item.nodeid for item in items
+        }
+        cut = shards.cut(groups, {test: past.seconds for test, past in self._plan.past.items()}, count)
+        self._journal.cut(shards.fingerprint(cut))
+        return [item for item in items if cut[item.nodeid] != index]
+
+
+def _drop(config: pytest.Config, items: list[pytest.Item], unwanted: Sequence[pytest.Item]) -> int:
+    if dropped := set(unwanted):
+        config.hook.pytest_deselected(items=unwanted)
+        items[:] = [item for item in items if item not in dropped]
+    return len(dropped)
+
+
+def _beyond(count: int, items: Sequence[pytest.Item]) -> list[pytest.Item]:
+    """The cases of each parametrised function that its sample lacks. One that is sure to skip takes no place in it."""
+    functions: dict[object, list[pytest.Function]] = defaultdict(list)
+    for item in items:
+        if isinstance(item, pytest.Function) and hasattr(item, "callspec") and not _skips(item):
+            functions[item.parent, item.originalname].append(item)
+    surplus: list[pytest.Item] = []
+    for cases in functions.values():
+        kept = set(choose([_parameters(case) for case in cases], count))
+        surplus += (case for position, case in enumerate(cases) if position not in kept)
+    return surplus
+
+
+def _skips(item: pytest.Item) -> bool:
+    conditions = (condition for marker in item.iter_markers("skipif") for condition in marker.args)
+    return bool(item.get_closest_marker("skip")) or any(condition is True for condition in conditions)
+
+
+def _parameters(item: pytest.Function) -> dict[object, object]:
+    """The entries of a parameter that is a dict, as a configuration often is, count as parameters too."""
+    flat: dict[object, object] = {}
+    for name, value in item.callspec.params.items():
+        flat |= {(name, key): entry for key, entry in value.items()} if isinstance(value, dict) else {name: value}
+    return flat

@@ -1,0 +1,154 @@
+"""Puts the stand-in in place, for a whole process or for a block, and attaches each library's adapter to it."""
+
+import base64
+import functools
+import importlib.metadata
+import os
+import pickle
+import pkgutil
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from kernlane._config.settings import load_project
+from kernlane._model.targets import parse_target
+from kernlane._standin.gpu import Gpu
+from kernlane._standin.standin import Pretence, StandIn
+from kernlane._standin.tally import Tally, describe
+from kernlane._standin.torch import attach as attach_torch
+from kernlane._util.post_import import when_imported
+
+VARIABLE = "KERNLANE_STANDIN"
+"""Carries the stand-in to the Python processes that a test starts."""
+
+_BUILT_IN = {name: f"kernlane._standin.adapters.{name}:attach" for name in ("triton", "tilelang")}
+_NOT_JITS = ("torch", "numpy.testing")
+
+
+@dataclass(frozen=True)
+class _Inheritance:
+    gpu: Gpu
+    adapters: Mapping[str, str]
+    tally: str | None
+    owner: int
+    ahead: bool
+    judged: bool
+
+
+class Installation:
+    """There is one in a process: `INSTALLATION`."""
+
+    def __init__(self) -> None:
+        self.pretence = Pretence()
+        self.declared: Mapping[str, str] | None = None
+        """The adapters in the project's settings."""
+        self.scoped = False
+        """Whether `target_scope` has been used, so that libraries may have remembered its GPU."""
+        self.escaped: BaseException | None = None
+        """The last exception that left a `target_scope`."""
+        self.unhooked: dict[str, str] = {}
+        """Why adapters could not be attached, by module."""
+        self.attached: dict[str, StandIn] = {}
+        self._live: set[str] = set()
+        self._watching = False
+
+    @functools.cached_property
+    def adapters(self) -> dict[str, str]:
+        """The function that attaches each JIT, by the module whose import calls for it."""
+        installed = {entry.name: entry.value for entry in importlib.metadata.entry_points(group="kernlane.jits")}
+        declared = load_project(Path.cwd()).settings.compile.adapters if self.declared is None else self.declared
+        return {**_BUILT_IN, **installed, **declared}
+
+    def enter(self, gpu: Gpu) -> None:
+        names = (*_NOT_JITS, *self.adapters)
+        self.pretence.gpus.append(gpu)
+        self._publish()
+        if not self._watching:
+            self._watching = True
+            for name in names:
+                when_imported(name, functools.partial(self._attach, name))
+        self.attach_imported()
+
+    def leave(self) -> None:
+        if len(self.pretence.gpus) == 1:
+            self.pretence.patches.close()
+            self._live.clear()
+        self.pretence.gpus.pop()
+        self._publish()
+
+    def attach_imported(self) -> None:
+        """Some loaders can't be watched."""
+        for name in (*_NOT_JITS, *self.adapters) if self.pretence.gpus else ():
+            if module := sys.modules.get(name):
+                self._attach(name, module)
+
+    def problems(self) -> dict[str, str]:
+        """What keeps each imported library from compiling for the current target."""
+        toolchains = {name: problem for name, jit in self.attached.items() if (problem := jit._problem())}
+        return toolchains | self.unhooked
+
+    def inherit(self, described: str) -> None:
+        inherited: _Inheritance = pickle.loads(base64.b64decode(described))
+        self.declared = inherited.adapters
+        self.pretence = Pretence(
+            tally=Tally(inherited.tally, inherited.owner), ahead=inherited.ahead, judged=inherited.judged
+        )
+        self.enter(inherited.gpu)
+
+    def _attach(self, name: str, module: ModuleType) -> None:
+        if not self.pretence.gpus or name in self._live:
+            return
+        self._live.add(name)
+        standin = StandIn(name, self.pretence)
+        try:
+            if name == "torch":
+                attach_torch(standin, self.pretence)
+            elif name == "numpy.testing":
+                for check in ("assert_allclose", "assert_array_equal", "assert_array_almost_equal"):
+                    standin.value_check(module, check)
+            else:
+                pkgutil.resolve_name(self.adapters[name])(standin)
+                self.attached[name] = standin
+        except Exception as error:
+            release = f"{name} {getattr(module, '__version__', '')}".rstrip()
+            self.unhooked[name] = (
+                f"the adapter for {release} can't hook it. Use a release that the adapter knows, or mend the adapter."
+                f"\n{describe(error)}"
+            )
+
+    def _publish(self) -> None:
+        pretence = self.pretence
+        if not pretence.gpus:
+            os.environ.pop(VARIABLE, None)
+            return
+        tally = pretence.tally
+        described = _Inheritance(
+            pretence.gpus[-1], self.adapters, tally.file, tally.owner, pretence.ahead, pretence.judged
+        )
+        os.environ[VARIABLE] = base64.b64encode(pickle.dumps(described)).decode()
+
+
+INSTALLATION = Installation()
+
+
+@contextmanager
+def target_scope(target: str) -> Iterator[None]:
+    """Inside the block, the GPU is a stand-in for `target`: kernels are compiled for it, and none is run.
+
+    Scopes nest, and what was there before, a real GPU or none, comes back.
+    """
+    __tracebackhide__ = True
+    gpu = Gpu.typical(parse_target(target))
+    INSTALLATION.scoped = True
+    INSTALLATION.pretence.tally.host_memory = 0
+    INSTALLATION.enter(gpu)
+    try:
+        yield
+    except BaseException as error:
+        INSTALLATION.escaped = error
+        raise
+    finally:
+        INSTALLATION.leave()

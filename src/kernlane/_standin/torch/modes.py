@@ -1,0 +1,172 @@
+"""Makes CPU tensors pass for CUDA ones. A mark on a tensor's storage says that it is on the stand-in.
+
+`_Placement` sees Python calls, and translates devices. `_Operations` sees what they come down to, autograd's work
+included, and hands the mark on from inputs to outputs.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _device
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernlane._standin.standin import Pretence, StandIn
+from kernlane._standin.tally import Fact
+from kernlane._standin.torch.cuda import DEVICE
+from kernlane._standin.torch.marks import Mark, is_on_device, mark_of, marked, tensors_in
+from kernlane._standin.torch.shortcuts import Operation
+
+__tracebackhide__ = True
+
+_CPU = torch.device("cpu")
+_Tensor: Any = torch.Tensor
+_ANSWERS = {
+    _Tensor.device.__get__: DEVICE,
+    _Tensor.is_cuda.__get__: True,
+    _Tensor.is_cpu.__get__: False,
+    _Tensor.get_device: 0,
+}
+
+
+class _Thread(threading.local):
+    placing = False
+    """Whether the call under way makes a tensor for the device."""
+
+
+_thread = _Thread()
+
+
+def enter(standin: StandIn, pretence: Pretence) -> None:
+    """Modes belong to a thread, and torch turns ours off in a backward pass, so both have to enter them again."""
+    pretence.patches.enter_context(_both_modes(pretence))
+
+    standin.wrap(torch.Tensor, "record_stream")(lambda *_args: None)
+
+    @standin.wrap(threading.Thread, "start")
+    def start(original: Callable[..., None], thread: threading.Thread) -> None:
+        vars(thread)["run"] = _both_modes(pretence)(thread.run)
+        original(thread)
+
+    @standin.wrap(torch.autograd, "_engine_run_backward")
+    def backward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with _Placement(pretence):
+            return original(*args, **kwargs)
+
+    def also_for_the_cpu(original: Callable[..., None], *args: Any) -> None:
+        """It is the CPU's autocast that acts on these tensors, and CUDA's that libraries ask about."""
+        original(*args)
+        if len(args) == 2 and args[0] == "cuda":
+            original("cpu", args[1])
+
+    standin.wrap(torch, "set_autocast_enabled")(also_for_the_cpu)
+    standin.wrap(torch, "set_autocast_dtype")(also_for_the_cpu)
+
+
+@contextmanager
+def _both_modes(pretence: Pretence) -> Iterator[None]:
+    with _Placement(pretence), _Operations(pretence):
+        yield
+
+
+class _Placement(TorchFunctionMode):
+    def __init__(self, pretence: Pretence) -> None:
+        self._pretence = pretence
+
+    def __torch_function__(self, func: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if not self._pretence.gpus or func in (torch.device, torch._C._nn._parse_to):
+            return func(*args, **kwargs)
+        if func in _ANSWERS and is_on_device(args[0]):
+            self._pretence.touch()
+            return _ANSWERS[func]
+        if func in (torch.equal, _Tensor.equal) and args[0].is_floating_point() and self._pretence.passes_over("equal"):
+            return True  # Integers may be sizes, on which the code under test decides.
+        if func is _Tensor.pin_memory:
+            return args[0].clone()
+        if func is _Tensor.__deepcopy__:
+            return marked(func(*args, **kwargs), mark_of(args[0]))
+        kwargs.pop("pin_memory", None)
+        func, args, kwargs = _as_a_plain_call(func, args, kwargs)
+        if (wanted := _wants_the_device(func, args, kwargs)) is None:
+            return func(*args, **kwargs)
+        return self._place(func, args, kwargs, wanted)
+
+    def _place(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], wanted: bool) -> Any:
+        if wanted:
+            self._pretence.touch()
+        _thread.placing = wanted
+        try:
+            result = func(*args, **kwargs | {"device": _CPU})
+            if args and result is args[0] and is_on_device(result) != wanted:
+                result = result.clone()
+        finally:
+            _thread.placing = False
+        return marked(result, Mark(wanted, self._pretence.tally.round)) if wanted or is_on_device(result) else result
+
+
+def _as_a_plain_call(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Sequence[Any], Any]:
+    """Each way to move a tensor becomes ``to``, with its device as a keyword."""
+    if func in (_Tensor.cuda, _Tensor.cpu):
+        return _Tensor.to, args[:1], {"device": DEVICE if func is _Tensor.cuda else _CPU}
+    if func not in (_Tensor.to, _Tensor.type_as) or len(args) < 2 or isinstance(args[1], torch.dtype):
+        return func, args, kwargs
+    self, place, *rest = args
+    if isinstance(place, torch.Tensor):
+        rest, place = [place.dtype, *rest], DEVICE if is_on_device(place) else place.device
+    return (
+        _Tensor.to,
+        [self],
+        {"device": place, **dict(zip(("dtype", "non_blocking", "copy"), rest, strict=False)), **kwargs},
+    )
+
+
+def _wants_the_device(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool | None:
+    """``None`` where the result stays with the inputs, or goes to some third kind of device."""
+    device = kwargs.get("device")
+    if device is None and func in _device._device_constructors():
+        device = _device.CURRENT_DEVICE
+    elif device is None and func in (_Tensor.new_tensor, _Tensor.new) and is_on_device(args[0]):
+        return True
+    if not isinstance(device, str | int | torch.device):
+        return None
+    return True if isinstance(device, int) else {"cuda": True, "cpu": False}.get(torch.device(device).type)
+
+
+class _Operations(TorchDispatchMode):
+    def __init__(self, pretence: Pretence) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._pretence = pretence
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or else torch imports Dynamo, which takes seconds.
+
+    def __torch_dispatch__(self, func: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs, tally = kwargs or {}, self._pretence.tally
+        inputs = list(tensors_in([*args, *kwargs.values()]))
+        marks = {*filter(None, map(mark_of, inputs))}
+        on_device = _thread.placing or any(mark.on_device for mark in marks)
+        if not self._pretence.gpus or not (on_device or marks or tally[Fact.LAUNCHED]):
+            return func(*args, **kwargs)
+        if any(tally.launched_in(mark.round) for mark in marks):  # Perhaps at import, or in a cache of the suite's.
+            tally.add(Fact.LAUNCHED)
+        if on_device or tally[Fact.LAUNCHED]:
+            self._pretence.touch()
+        if func.namespace == "aten":
+            with torch._C.DisableTorchFunction():
+                result = Operation(func, args, kwargs, inputs, tally).run()
+        else:
+            result = self._run_a_custom_operator(func, args, kwargs) if on_device else func(*args, **kwargs)
+        is_new = not func.is_view and not func._schema.is_mutable
+        return marked(result, Mark(on_device, tally.round)) if is_new and (on_device or marks) else result
+
+    def _run_a_custom_operator(self, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
+        """Its CUDA implementation is what launches kernels, and it must see the stand-in too."""
+        keys = torch._C.DispatchKey
+        key = keys.CUDA if func.has_kernel_for_dispatch_key(keys.CUDA) else keys.CPU
+        with _both_modes(self._pretence), torch._C._EnableTorchFunction():
+            return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)

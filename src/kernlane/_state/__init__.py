@@ -1,0 +1,1 @@
+"""What Kernlane records: a run's journal, and the history between runs."""

@@ -1,0 +1,93 @@
+"""Each test's time and peak memory, by device model and size, from which the next run orders and packs them."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kernlane._model.errors import UsageError
+from kernlane._model.results import Outcome, Verdict, function_of
+from kernlane._os.files import locked, write_atomically
+from kernlane._util.text import say
+
+VERSION = 1
+
+_Tests = dict[str, dict[str, float]]
+_Models = dict[str, dict[str, _Tests]]
+
+
+class Past(NamedTuple):
+    seconds: float
+    memory: int
+    failed: bool = False
+
+
+class History:
+    """One device model's and one size's part of the history file."""
+
+    def __init__(self, folder: Path, model: str, size: str = "full") -> None:
+        self._path = folder / "history.json"
+        self._model = model
+        self._size = size
+
+    def read(self) -> dict[str, Past]:
+        with locked(self._path.parent):
+            tests = self._part(self._read())
+        return {
+            test: Past(facts["seconds"], int(facts["memory"]), bool(facts.get("failed")))
+            for test, facts in tests.items()
+        }
+
+    def record(self, verdicts: Sequence[Verdict], *, sampled: bool = False) -> None:
+        """A run that took only a sample of the cases is none to measure savings against."""
+        stamp = {} if sampled else {"run": round(time.time(), 3)}
+        failed = {verdict.id for verdict in verdicts if verdict.outcome.is_failure}
+        with locked(self._path.parent):
+            models = self._read()
+            tests = self._part(models)
+            for verdict in verdicts:
+                if verdict.outcome is not Outcome.NOT_RUN:
+                    _learn(tests.setdefault(verdict.id, {}), verdict)
+                    tests[verdict.id] |= {**stamp, "failed": verdict.id in failed}
+            write_atomically(self._path, json.dumps({"version": VERSION, "models": models}))
+
+    def seconds_by_function(self) -> dict[str, float]:
+        """The time of all of a function's cases, in the last run that had it and sampled nothing."""
+        with locked(self._path.parent):
+            tests = self._part(self._read())
+        runs: dict[str, dict[float, float]] = defaultdict(lambda: defaultdict(float))
+        for test, facts in tests.items():
+            if isinstance(facts.get("run"), int | float):
+                runs[function_of(test)][facts["run"]] += facts["seconds"]
+        return {function: seconds[max(seconds)] for function, seconds in runs.items()}
+
+    def _part(self, models: _Models) -> _Tests:
+        return models.setdefault(self._model, {}).setdefault(self._size, {})
+
+    def _read(self) -> _Models:
+        try:
+            data = json.loads(self._path.read_bytes())
+            if data["version"] != VERSION:
+                raise UsageError(
+                    f"{self._path} has format version {data['version']!r}, not {VERSION}. "
+                    "Upgrade Kernlane, or delete the file."
+                )
+            models: _Models = data["models"]
+            for facts in self._part(models).values():
+                facts.update(seconds=round(facts["seconds"] * 1e4) / 1e4, memory=int(facts.get("memory", 0)))
+        except FileNotFoundError:
+            return {}
+        except (ValueError, OverflowError, KeyError, TypeError, AttributeError) as error:
+            aside = self._path.replace(self._path.with_suffix(".damaged"))
+            say(f"{self._path} is damaged ({error!r}). It is kept as {aside.name}, and the history starts again.")
+            return {}
+        return models
+
+
+def _learn(facts: dict[str, float], verdict: Verdict) -> None:
+    """A test that stopped early may not have reached its peak, so only one that passed can lower it."""
+    passed = verdict.outcome is Outcome.PASSED and verdict.peak_memory is not None
+    facts["seconds"] = verdict.seconds
+    facts["memory"] = max(verdict.peak_memory or 0, 0 if passed else facts.get("memory", 0))
