@@ -55,6 +55,7 @@ def device_test(
     skip_golden: bool = False,
     no_build: bool = False,
     out: str | None = None,
+    collect: str | None = None,
 ) -> None:
     """Run the examples, with the flags of `kernlane run`. Arguments after `--` go to pytest."""
     options = {name: value for name, value in locals().items() if not name.startswith("_")}

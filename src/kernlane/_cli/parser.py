@@ -141,6 +141,7 @@ def _run_flags(parser: _Parser) -> None:
     add("--tests-of", type=Path, metavar="RESULTS", help="run exactly the tests that are listed there")
     add("--rounds", type=_POSITIVE, default=1, metavar="N", help="how often compare_kernel runs each kernel")
     add("--skip-golden", action="store_true", help="compare_kernel computes no reference: its tests are unchecked")
+    add("--collect", **_optionally("auto", "once", "each"), help="collect once and fork, or in each worker")
 
 
 def _bench_flags(parser: _Parser) -> None:

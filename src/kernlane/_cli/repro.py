@@ -23,6 +23,7 @@ from kernlane._util.text import say
 _REPEATED = (
     *("dirs", "devices", "runner", "workers", "isolate", "timeout", "time_limit", "retries", "coverage", "fail_under"),
     *("coverage_sources", "compile_only", "compile_ahead", "size", "max_cases", "manual", "rounds", "skip_golden"),
+    "collect",
 )
 # Others can load code, as -p does, or write and delete files, as --junitxml and --basetemp do.
 _PYTEST_SWITCHES = re.compile(r"-[xqvsl]+|-r[a-zA-Z]+|--(exitfirst|showlocals|strict-markers|runxfail)")

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernlane._config.toml import Function, Ids, PathName, Paths, Phrases, Share, Size, Variable, read_table
 from kernlane._model.errors import UsageError
+from kernlane._model.request import Collect
 from kernlane._model.units import MIB
 
 if sys.version_info >= (3, 11):
@@ -89,6 +90,7 @@ class Settings:
     preload: tuple[str, ...] | None = None
     requirements: tuple[str, ...] = ()
     check_launches: bool = True
+    collect: Collect = "auto"
     environment: EnvironmentSettings = EnvironmentSettings()
     build: BuildSettings = BuildSettings()
     coverage: CoverageSettings = CoverageSettings()

@@ -5,7 +5,7 @@ import re
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NewType, TypeVar
+from typing import Any, Literal, NewType, TypeVar
 
 from kernlane._config.paths import tidy_path
 from kernlane._model.errors import UsageError
@@ -97,6 +97,8 @@ class _Reader:
         """What is returned after a problem is of no use, but lets the reading go on."""
         if kind is Size:
             return self._size(value, name)
+        if typing.get_origin(kind) is Literal:
+            return self._choice(typing.get_args(kind), value, name)
         if kind in _KINDS:
             expected, accepts = _KINDS[kind]
             if not accepts(value):
@@ -134,6 +136,11 @@ class _Reader:
             if field.name not in table and field.default is field.default_factory:
                 self._complain(name, f"lacks the key {field.name!r}. Add it.")
         return None if self.problems else kind(**values)
+
+    def _choice(self, choices: tuple[str, ...], value: object, name: str) -> object:
+        if value not in choices:
+            self._complain(name, f"is {value!r}, which is not a choice. {suggest(str(value), choices)}")
+        return value
 
     def _size(self, value: object, name: str) -> int | None:
         try:

@@ -9,6 +9,8 @@ from kernlane._model.targets import Target
 DEFAULT_TIMEOUT = 600.0
 FEWEST_ROUNDS = 5
 
+Collect = Literal["auto", "once", "each"]
+
 
 @dataclass(frozen=True)
 class RunRequest:
@@ -40,6 +42,7 @@ class RunRequest:
     tests_of: Path | None = None
     rounds: int = 1
     skip_golden: bool = False
+    collect: Collect | None = None
     pytest_args: tuple[str, ...] = ()
 
     @property
@@ -61,6 +64,7 @@ class RunRequest:
             "--retries": self.retries,
         }
         given |= {"--compile-only": bool(self.compile_only), "--compile-ahead": self.compile_ahead}
+        given["--collect"] = self.collect in ("once", "each")
         return [flag for flag, used in given.items() if used]
 
 
