@@ -44,6 +44,13 @@ lane(
 bench_lane("perf", paths=["benchmarks/kernels"], time_limit=1800)
 
 
+@nox.session(venv_backend="none")
+def quick(session: nox.Session) -> None:
+    """The tests that start no run and no compiler, and import no torch. `unit` has them too."""
+    use_environment(session)
+    session.run("pytest", "-m", "quick", "tests", *session.posargs)
+
+
 @nox.session(venv_backend="none", tags=["pr"])
 def lint(session: nox.Session) -> None:
     """Ruff on all code, mypy on the source, the order of the layers, the manifest, and the workflows."""

@@ -1,7 +1,9 @@
+import ast
 import compileall
 import os
 import shutil
 import subprocess
+from functools import cache
 
 import pytest
 
@@ -10,6 +12,38 @@ import kernlane
 pytest.register_assert_rewrite("harness")
 
 from harness import STANDINS, Project  # noqa: E402
+
+HEAVY_FIXTURES = {"project", "gpu_project", "standin_libraries"}
+HEAVY_IMPORTS = {"refkernels", "tilelang", "torch", "triton", "harness.Project"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: starts no run or compiler, imports nothing heavy; set automatically")
+    config.addinivalue_line("markers", "not_quick: keeps a test out of `quick` where its fixtures and imports don't")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m quick` neither waits for the heavy packages to import nor needs them installed."""
+    return (config.option.markexpr == "quick" and has_heavy_imports(collection_path)) or None
+
+
+def pytest_itemcollected(item):
+    opted_out = item.get_closest_marker("not_quick") or item.get_closest_marker("manual")
+    if not (opted_out or HEAVY_FIXTURES.intersection(item.fixturenames) or has_heavy_imports(item.path)):
+        item.add_marker("quick")
+
+
+@cache
+def has_heavy_imports(path):
+    if not path.match("test_*.py"):
+        return False
+    names = []
+    for statement in ast.parse(path.read_bytes()).body:
+        if isinstance(statement, ast.Import):
+            names += [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            names += [f"{statement.module}.{alias.name}" for alias in statement.names]
+    return any({name, name.partition(".")[0]} & HEAVY_IMPORTS for name in names)
 
 
 @pytest.fixture(scope="session", autouse=True)

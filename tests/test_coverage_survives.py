@@ -205,6 +205,7 @@ def test_damaged_and_missing_data_is_named(project):
     assert project.marked_lines("hit") <= run.covered
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=needs("clang"))])
 def test_count_files_add_up_as_gcovs_own_runtime_adds_them(tmp_path, monkeypatch, compiler):
     monkeypatch.delenv("GCOV_PREFIX", raising=False)

@@ -1,6 +1,7 @@
 """Real Nox and real Invoke."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -86,24 +87,13 @@ def test_with_no_network_a_lane_runs_in_the_current_environment(project):
     assert not (project.root / ".nox/kernlane").exists()
 
 
-def test_this_repositorys_lanes():
+def test_the_manual_lists_this_repositorys_lanes():
     listing = subprocess.check_output(
         [sys.executable, "-m", "nox", "--list", "--json", "-k", "not none"], cwd=REPOSITORY
     )
-    names = {session["name"] for session in json.loads(listing)}
-    assert names == {
-        "unit",
-        "examples",
-        "examples-coverage",
-        "compile-only",
-        "coverage",
-        "nightly",
-        "perf",
-        "lint",
-        "slurm",
-        "browser",
-        "install",
-    }
+    table = (REPOSITORY / "docs/lanes.md").read_text().partition("| Lane | Runs |")[2].partition("\n\n")[0]
+    listed = {name for row in table.splitlines()[2:] for name in re.findall("`(.+?)`", row.split("|")[1])}
+    assert {session["name"] for session in json.loads(listing)} == listed
 
 
 @pytest.mark.parametrize("dirs", [("--dirs", "gemm,norm"), ("--dirs", "gemm", "--dirs", "norm")])

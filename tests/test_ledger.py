@@ -147,6 +147,7 @@ def take_leases(ledger_folder, witness, row, seed):
             witness.use(row, (), 0)
 
 
+@pytest.mark.not_quick
 def test_32_processes_take_2000_leases_under_random_kills(tmp_path):
     chance, witness, fork = random.Random(0), Witness(tmp_path, 32), multiprocessing.get_context("fork")
 
