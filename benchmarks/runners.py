@@ -14,7 +14,8 @@ from pathlib import Path
 
 from contest import KERNLANE, ONE_THREAD, PYTEST, Contender, Contest, in_turns
 
-from kernlane._devices import nvml
+from kernlane._devices.backends.backend import AbsentError
+from kernlane._devices.backends.cuda import nvml
 from kernlane._devices.ledger import Ledger
 from kernlane._model.units import MIB
 from kernlane._os import host
@@ -57,7 +58,7 @@ def device_watch() -> Callable[[], bool]:
     ledger = Ledger()
     try:
         gauges = [nvml.Gauge(gpu.selector) for gpu in nvml.visible_gpus(os.environ)]
-    except nvml.NoGpuError:
+    except AbsentError:
         gauges = []
     idle = sum(gauge.used() for gauge in gauges)
 

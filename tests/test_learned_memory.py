@@ -107,7 +107,7 @@ def test_foreign_memory_is_told_from_ours_by_totals_and_not_waited_on_forever(mo
         claims = gauge.unclaimed([Claim(("GPU-0",), State.BUSY, 0.0, extra=size * GIB) for size in held], waiting=True)
         return sum(claim.memory for claim in claims) // GIB
 
-    monkeypatch.setattr(meter.nvml, "Gauge", Gauge)
+    monkeypatch.setattr("kernlane._devices.backends.cuda.nvml.Gauge", Gauge)
     gauge = meter.Meter([Device("cuda", "0", "GPU-0", "test", 80 * GIB, selector="GPU-0")])
     used = 40
     assert (foreign(), foreign(31)) == (40, 40), "a claim that has not allocated yet hides nothing"

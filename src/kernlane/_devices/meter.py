@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from kernlane._devices import nvml
+from kernlane._devices.backends import backend_of
 from kernlane._devices.claims import Claim, State
 from kernlane._devices.device import Device
 from kernlane._model.units import MIB
@@ -21,7 +21,7 @@ _NEGLIGIBLE = 128 * MIB
 
 class Meter:
     def __init__(self, devices: Sequence[Device]) -> None:
-        self._gauges = {device: nvml.Gauge(device.selector) for device in devices if device.kind == "cuda"}
+        self._gauges = {device: gauge for device in devices if (gauge := backend_of(device).gauge(device))}
         self._foreign: dict[str, int] = {}
         self._blocked_since: dict[Device, float] = {}
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from kernlane._devices import probes
+from kernlane._devices.backends import backend_of
 from kernlane._devices.device import Device, Need
 from kernlane._model.units import MIB
 from kernlane._plugin import in_run
@@ -24,7 +24,7 @@ _CUDA_ERROR = re.compile(r"cuda[ _]?(driver |runtime )?(error|init)|No CUDA GPUs
 
 class Aftercare:
     def __init__(self, journal: Journal, pin: tuple[Device, ...], forwarder: Forwarder) -> None:
-        self._gpus = [device for device in pin if device.kind == "cuda"]
+        self._gpus = [device for device in pin if backend_of(device).sees_contexts]
         self._pin = pin
         self._journal = journal
         self._forwarder = forwarder
@@ -56,8 +56,8 @@ class Aftercare:
         """Asks fresh processes whether the device is at fault rather than the test, once in a worker's life."""
         unchecked, self._checked = [] if self._checked else self._gpus, True
         for device in unchecked:
-            self._forwarder.send(messages.Allow(2 * probes.CHECK_SECONDS))
-            if problem := probes.why_broken(device):
+            self._forwarder.send(messages.Allow(2 * backend_of(device).probe_seconds))
+            if problem := backend_of(device).why_broken(device):
                 return device, problem
         return None
 

@@ -10,7 +10,6 @@ import pytest
 
 from kernlane._model.errors import KernlaneError, UsageError
 from kernlane._plan import Plan
-from kernlane._plugin.device.usage import ACCOUNTING
 from kernlane._pool.configuring import keep_xdist_out
 from kernlane._pool.forkserver import ForkServer, HeadStart
 from kernlane._pool.limits import Limits
@@ -47,7 +46,6 @@ class Controller:
             if getattr(config.option, name, False):
                 raise UsageError(f"{flag} needs the tests in one process. Add --workers 0.")
         keep_xdist_out(config)
-        config.stash[ACCOUNTING].only_replays = True
         if settings := settings_read_at_import(self._before_conftests):
             self._threads = settings.get("OMP_NUM_THREADS", self._threads)
             self._server.restart_with(settings)  # A conftest has set them, counting on coming before torch.

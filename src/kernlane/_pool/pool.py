@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from kernlane._devices.backends import backend_of
 from kernlane._devices.describe import describe_wait
 from kernlane._model.errors import ExitCode
 from kernlane._os.signals import CANCEL, OUT_OF_TIME, handling
@@ -197,7 +198,7 @@ class Pool:
     def _begin(self, jobs: list[Job]) -> None:
         self._scheduler.expects_more = False
         self._scheduler.drop_backlog()  # Spares that found no room.
-        has_contexts = any(device.kind == "cuda" for device in self._plan.devices)
+        has_contexts = any(backend_of(device).sees_contexts for device in self._plan.devices)
         self._scheduler.pacing = Pacing(self._start_up.seconds, has_contexts)
         (self._ahead or self._scheduler).add(jobs)
 

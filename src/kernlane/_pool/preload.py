@@ -15,7 +15,7 @@ from pathlib import Path
 
 from kernlane._build.imports import mapped_files
 from kernlane._config.settings import Project
-from kernlane._devices.driver import Driver
+from kernlane._devices.backends import VENDORS
 
 HEAVY = ("numpy", "torch", "triton")
 """Importing these asks nothing about the GPU."""
@@ -100,10 +100,9 @@ def preload(name: str) -> str | None:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise LookupError(name) from error
         return f"importing it raised {error!r}"
-    if (driver := Driver.load(only_if_loaded=True)) and driver.is_started():
-        return "importing it starts CUDA, which a fork can't use"
-    if _loaded("libnvidia-ml.so"):  # Once it has run, a fork's cuInit resets the driver's log under its listeners.
-        return "importing it loads NVML, after which a fork can't check its launches"
+    for vendor in VENDORS:
+        if deed := vendor.why_unforkable():
+            return f"importing it {deed}, which a fork can't use"
     if threading.active_count() > 1:
         return "importing it starts a thread, which a fork would lose"
     if not _release_openmp():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from kernlane._devices.backends import backend_of
 from kernlane._devices.device import Device
 from kernlane._model.units import GIB
 from kernlane._os import host
@@ -15,7 +16,7 @@ _SHARE_FOR_CONTEXTS = 4
 
 
 def default_workers(devices: Sequence[Device], cpus: int, host_memory: int, env: Mapping[str, str]) -> int:
-    accelerated = any(device.kind != "cpu" for device in devices)
+    accelerated = any(backend_of(device).is_accelerator for device in devices)
     limits = [
         host.default_workers(cpus, env),
         host_memory // (_PER_ACCELERATOR_WORKER if accelerated else _PER_WORKER),

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from kernlane._commands.doctor.finding import Failed, Finding, Level, call
 from kernlane._config.settings import Project
-from kernlane._devices import nvml, probes
+from kernlane._devices.backends import VENDORS, backend_of
+from kernlane._devices.backends.backend import Choice
 from kernlane._devices.device import Device
 from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
@@ -38,7 +39,7 @@ def devices(project: Project, spec: str, opened: Ledger) -> tuple[Sequence[Devic
     except MissingError as error:
         return (), [Finding("devices", *_split(error, Level.PROBLEM))]
     findings = [*_driver(spec, found), *map(_health, found)]
-    gpus = any(device.kind == "cuda" for device in found)
+    gpus = any(backend_of(device) in VENDORS for device in found)
     if gpus and "KERNLANE_LOCK_DIR" not in os.environ and any(Path(sign).exists() for sign in _SIGNS_OF_A_CONTAINER):
         fix = "If others use these GPUs, start it with --ipc=host, or mount a shared folder as KERNLANE_LOCK_DIR."
         findings.append(Finding("ledger", "in a container, /dev/shm may be its own", Level.WARNING, fix))
@@ -46,19 +47,21 @@ def devices(project: Project, spec: str, opened: Ledger) -> tuple[Sequence[Devic
 
 
 def _driver(spec: str, found: Sequence[Device]) -> Iterator[Finding]:
-    if any(device.kind == "cuda" for device in found):
-        yield Finding("driver", nvml.describe_driver())
+    if found and (driver := backend_of(found[0]).describe_driver()):
+        yield Finding("driver", driver)
     elif spec == "auto":
-        try:
-            nvml.visible_gpus(os.environ)
-        except MissingError as error:
-            yield Finding("driver", *_split(error, Level.WARNING))
+        for vendor in VENDORS:
+            try:
+                vendor.discover(Choice(vendor.kind, os.environ))
+            except MissingError as error:
+                yield Finding("driver", *_split(error, Level.WARNING))
 
 
 def _health(device: Device) -> Finding:
-    if device.kind == "cuda" and (problem := probes.why_broken(device)):
-        fix = "See what nvidia-smi and dmesg say. Until it is mended, hide it with CUDA_VISIBLE_DEVICES."
-        return Finding("devices", f"{device} fails every fresh process: {problem}", Level.PROBLEM, fix)
+    backend = backend_of(device)
+    if problem := backend.why_broken(device):
+        text = f"{device} fails every fresh process: {problem}"
+        return Finding("devices", text, Level.PROBLEM, backend.fix_when_broken)
     return Finding("devices", f"{device} {device.arch}".rstrip())
 
 

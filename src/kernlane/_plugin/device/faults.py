@@ -4,7 +4,8 @@ from collections.abc import Generator
 
 import pytest
 
-from kernlane._devices.driver import Driver
+from kernlane._devices.backends import backend_of
+from kernlane._devices.backends.backend import Driver
 from kernlane._os.processes import leave
 from kernlane._plan import Plan
 from kernlane._plugin.device.driver_log import DriverLog
@@ -21,7 +22,9 @@ class DeviceGuard:
         self._plan = plan
         self._journal = journal
         self._log = DriverLog()
+        self._backend = backend_of(plan.devices[0]) if plan.devices else None
         self._driver: Driver | None = None
+        self._has_run_a_test = False
         self._sticky: str | None = None
         self._judged = False
         self.pooled = False
@@ -34,19 +37,13 @@ class DeviceGuard:
         return self._sticky
 
     def has_context(self) -> bool:
-        return bool(self._driver and self._driver.active_devices())
-
-    def pytest_collection_finish(self) -> None:
-        if any(device.kind == "cuda" for device in self._plan.devices) and not self._driver:
-            self._driver = Driver.load()
-            if self._driver and self._plan.project.settings.check_launches and not self._driver.listen(self._log.hear):
-                self._journal.note("this NVIDIA driver has no error log, so refused launches go unseen")
+        return bool(self._driver and self._driver.has_context())
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """A file that breaks the device as it is imported would fail every test, so it counts as a crash."""
         report = yield
-        driver = Driver.load(only_if_loaded=True) if self.pooled and self._plan.devices else None
+        driver = self._backend.driver(only_if_loaded=True) if self.pooled and self._backend else None
         if driver and (error := driver.sticky_error()):
             print(f"The import left the device with {error}")
             leave(1)
@@ -89,6 +86,9 @@ class DeviceGuard:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         """Outside the pool, keeps later tests away from a ruined context."""
+        if not self._has_run_a_test:
+            self._has_run_a_test = True
+            self._load_driver()
         self._log.start()
         ran = yield
         if self._sticky and not self.pooled:
@@ -96,3 +96,11 @@ class DeviceGuard:
                 leave(1)  # xdist starts another worker.
             item.session.shouldfail = f"{item.nodeid} left the device unusable for this process"
         return ran
+
+    def _load_driver(self) -> None:
+        """Not before the first test, because the process that collected may only be there to be forked."""
+        if not self._backend:
+            return
+        self._driver = self._backend.driver()
+        if self._driver and self._plan.project.settings.check_launches and not self._driver.listen(self._log.hear):
+            self._journal.note(f"this {self._backend.vendor} driver has no error log, so refused launches go unseen")

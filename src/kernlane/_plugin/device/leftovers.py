@@ -9,6 +9,8 @@ from typing import Any
 import psutil
 import pytest
 
+from kernlane._devices.backends import VENDORS
+
 __tracebackhide__ = True
 
 
@@ -42,7 +44,7 @@ class Leftovers:
         self._owned.pop(fixturedef, None)
 
     def after(self, test: str, *, any_process_holds: bool) -> list[str]:
-        """Describe each leftover that has a CUDA context, or, with `any_process_holds`, that `test` started."""
+        """Describe each leftover that has a context, or, with `any_process_holds`, that `test` started."""
         self._started_by = {pid: self._started_by.get(pid, test) for pid in self._unowned()}
         found = []
         for pid, starter in self._started_by.items():
@@ -88,8 +90,7 @@ def _children(pid: int) -> list[int]:
 
 
 def _has_context(pid: int) -> bool:
-    """A context maps this device file. A process that only started CUDA does not, and nor does a fork."""
-    return b"/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_bytes()
+    return any(vendor.has_context(pid) for vendor in VENDORS)
 
 
 def _is_helper(command: str) -> bool:

@@ -4,15 +4,18 @@ import os
 import re
 import sys
 from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from resource import RUSAGE_SELF, getrusage
 from time import monotonic
 from typing import Any
 
 import pytest
 
+from kernlane._devices.backends import backend_of
 from kernlane._jits.clock import CompileClock
+from kernlane._os.log import log
 from kernlane._plan import Plan
 
 USAGE_ATTRIBUTE = "kernlane_usage"
@@ -40,17 +43,32 @@ class Accounting:
     def __init__(self, plan: Plan) -> None:
         self.request = plan.request
         self.has_the_device_alone = bool(plan.side)
-        self.only_replays = False
         self.usage = Usage()
         self.lease: Callable[[], AbstractContextManager[object]] = nullcontext
-        self._memory = _HostPeak() if any(device.kind == "cpu" for device in plan.devices) else _TorchPeak()
+        self._on_the_host = any(not backend_of(device).is_accelerator for device in plan.devices)
         self._clock = CompileClock()
         self._clock.install()
         self._began = 0.0
+        self._is_reported = False
 
-    def pytest_runtest_logstart(self) -> None:
-        if self.only_replays:
-            return
+    @cached_property
+    def _memory(self) -> "_HostPeak | _TorchPeak":
+        """Made at the first test. Files opened in /proc/self any earlier could describe the parent of a fork."""
+        return _HostPeak() if self._on_the_host else _TorchPeak()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
+        self._reset()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self) -> Generator[None, object, object]:
+        if self._is_reported:  # A plugin runs the test again. Each attempt has figures of its own.
+            self._reset()
+        return (yield)
+
+    def _reset(self) -> None:
+        self._is_reported = False
         self.usage = Usage()
         self._clock.spans, self._clock.kernels, self._began = [], set(), monotonic()
         self._memory.reset()
@@ -64,6 +82,7 @@ class Accounting:
             self.usage.spans += [("running", self._began, monotonic()), *(("compiling", *span) for span in compiles)]
             self.usage.peak_memory = self._memory.read()
             self.usage.compiler_runs = len(self._clock.kernels)
+            self._is_reported = True
         if report.when == "teardown" or self.usage.unchecked:
             setattr(report, USAGE_ATTRIBUTE, {**vars(self.usage), "spans": [*self.usage.spans]})
         return report
@@ -101,11 +120,15 @@ class _HostPeak:
         self._files: tuple[int, int] | None = None
         self._start = 0
         self._is_quick = False
-        with suppress(OSError):  # Some sandboxes can't reset the high-water mark.
-            self._files = os.open("/proc/self/clear_refs", os.O_WRONLY), os.open("/proc/self/status", os.O_RDONLY)
-            os.write(self._files[0], b"5")
-            # getrusage is far quicker, but never goes below the peak of the program that this one replaced.
-            self._is_quick = getrusage(RUSAGE_SELF).ru_maxrss * 1024 <= self._high_water(self._files[1])
+        try:
+            files = os.open("/proc/self/clear_refs", os.O_WRONLY), os.open("/proc/self/status", os.O_RDONLY)
+            os.write(files[0], b"5")
+        except OSError as error:  # Some sandboxes can't reset the high-water mark.
+            log.info("the tests' peaks of host memory can't be measured: %s", error)
+            return
+        self._files = files
+        # getrusage is far quicker, but never goes below the peak of the program that this one replaced.
+        self._is_quick = getrusage(RUSAGE_SELF).ru_maxrss * 1024 <= self._high_water(files[1])
 
     def reset(self) -> None:
         if self._files:

@@ -8,59 +8,69 @@ from typing import Any
 
 import pynvml
 
-from kernlane._devices import probes
+from kernlane._devices.backends.backend import AbsentError
+from kernlane._devices.backends.cuda import probes
 from kernlane._devices.device import Device, Pin
 from kernlane._model.errors import MissingError
 from kernlane._model.units import MIB
+from kernlane._os.log import log
 
 # A context takes up to 610 MiB on Hopper, and grows as kernels and libraries load.
 _CONTEXT = 768 * MIB
 _FIX = "Use a machine with a GPU, or pass --devices cpu."
 
 
-class NoGpuError(MissingError):
-    """There is no GPU to use, as opposed to a driver that is there and broken."""
-
-
 class Gauge:
     """Reads one GPU's memory. A GPU that has stopped answering reads as empty: the fault checks deal with it."""
 
     def __init__(self, uuid: str) -> None:
+        self._uuid = uuid
+        self._logged: set[str] = set()
         with _driver():
             self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
 
     def used(self) -> int:
-        with suppress(pynvml.NVMLError):
+        with self._passing_over_errors():
             return int(_memory(self._handle).used)
         return 0
 
     def by_process(self) -> dict[int, int]:
-        with suppress(pynvml.NVMLError):
+        with self._passing_over_errors():
             processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle)
             return {process.pid: process.usedGpuMemory or 0 for process in processes if process.pid}
         return {}
+
+    @contextmanager
+    def _passing_over_errors(self) -> Iterator[None]:
+        """A gauge is read many times a second, so each distinct error is logged once."""
+        try:
+            yield
+        except pynvml.NVMLError as error:
+            if str(error) not in self._logged:
+                self._logged.add(str(error))
+                log.info("NVML can't read the memory of %s, which counts as empty: %s", self._uuid, error)
 
 
 def visible_gpus(env: Mapping[str, str]) -> Pin:
     """The GPUs and MIG instances that CUDA would show a process with `env`, in CUDA's order. Never empty."""
     setting = env.get("CUDA_VISIBLE_DEVICES")
-    hidden = NoGpuError(f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU. Unset it, or pass --devices cpu.")
+    hidden = AbsentError(f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU. Unset it, or pass --devices cpu.")
     if setting in ("", "-1"):
         raise hidden
     with _driver():
         if not (count := pynvml.nvmlDeviceGetCount()):
-            raise NoGpuError(f"the NVIDIA driver lists no GPU. {_FIX}")
+            raise AbsentError(f"the NVIDIA driver lists no GPU. {_FIX}")
         first = pynvml.nvmlDeviceGetHandleByIndex(0)
         plain = count == 1 and not _has_mig(first) and setting in (None, "0", pynvml.nvmlDeviceGetUUID(first))
         # CUDA's order is not NVML's, and its reading of the variable has many corners, so it is asked itself.
         handles = [first] if plain else [_handle_of(uuid) for uuid in probes.visible_uuids(env)]
         if not handles:
-            raise hidden if setting else NoGpuError(f"CUDA can use none of the GPUs that the driver lists. {_FIX}")
+            raise hidden if setting else AbsentError(f"CUDA can use none of the GPUs that the driver lists. {_FIX}")
         usable = [
             (i, handle) for i, handle in enumerate(handles) if _mode(handle) != pynvml.NVML_COMPUTEMODE_PROHIBITED
         ]
         if not usable:
-            raise NoGpuError(f"every visible GPU's compute mode is Prohibited. {_FIX}")
+            raise AbsentError(f"every visible GPU's compute mode is Prohibited. {_FIX}")
         return tuple(_describe(index, handle) for index, handle in usable)
 
 
@@ -77,7 +87,7 @@ def _driver() -> Iterator[None]:
         yield
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-            raise NoGpuError(f"no NVIDIA driver is installed (libnvidia-ml.so.1 was not found). {_FIX}") from error
+            raise AbsentError(f"no NVIDIA driver is installed (libnvidia-ml.so.1 was not found). {_FIX}") from error
         raise MissingError(probes.BROKEN_DRIVER.format(error)) from error
 
 

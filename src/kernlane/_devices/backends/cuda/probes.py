@@ -5,8 +5,8 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
+from kernlane._devices.backends.cuda.driver import CudaDriver
 from kernlane._devices.device import Device, pinned_environment
-from kernlane._devices.driver import Driver
 from kernlane._model.errors import MissingError
 from kernlane._os.processes import describe_exit, python_command
 
@@ -60,7 +60,7 @@ def _ask(question: str, env: Mapping[str, str], seconds: float) -> str:
 
 
 def main(question: str) -> None:
-    if not (driver := Driver.load()):
+    if not (driver := CudaDriver.load()):
         sys.exit("libcuda.so.1 was not found")
     code = driver.start()
     if question == "list" and not code:

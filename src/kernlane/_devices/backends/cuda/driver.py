@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from ctypes import byref
 from types import FrameType
 
+from kernlane._os.log import log
+
 _LIBRARY = "libcuda.so.1"
 _NOT_INITIALIZED = 3
 # There is no context to ask, or the test left a stream capturing, which forbids a synchronise.
@@ -17,12 +19,12 @@ _NO_ANSWER = (_NOT_INITIALIZED, 4, 201, 709, 900)
 _LogCallback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)
 
 
-class Driver:
+class CudaDriver:
     def __init__(self, library: ctypes.CDLL) -> None:
         self._cuda = library
 
     @classmethod
-    def load(cls, *, only_if_loaded: bool = False) -> "Driver | None":
+    def load(cls, *, only_if_loaded: bool = False) -> "CudaDriver | None":
         """``None`` where there is no driver. Loading it leaves forks usable."""
         try:
             return cls(ctypes.CDLL(_LIBRARY, mode=os.RTLD_NOLOAD if only_if_loaded else ctypes.DEFAULT_MODE))
@@ -32,7 +34,16 @@ class Driver:
     def is_started(self) -> bool:
         return bool(self._cuda.cuCtxGetCurrent(byref(ctypes.c_void_p())) != _NOT_INITIALIZED)
 
-    def active_devices(self) -> list[int]:
+    def has_context(self) -> bool:
+        return bool(self._active_devices())
+
+    def reset_primary_contexts(self) -> None:
+        """Frees all that they hold, whichever libraries have retained them."""
+        for device in self._active_devices():
+            if code := self._cuda.cuDevicePrimaryCtxReset_v2(device):
+                log.info("the context on CUDA device %d could not be destroyed: %s", device, self.describe(code))
+
+    def _active_devices(self) -> list[int]:
         """The devices whose primary context, the one that the CUDA runtime uses, exists in this process."""
         flags, active = ctypes.c_uint(), ctypes.c_int()
         state = self._cuda.cuDevicePrimaryCtxGetState
@@ -44,7 +55,7 @@ class Driver:
         if self._cuda.cuCtxGetCurrent(byref(current)) == _NOT_INITIALIZED:
             return None
         codes = [self._cuda.cuCtxSynchronize()] if current else []
-        codes += map(self.synchronise_primary, self.active_devices())
+        codes += map(self.synchronise_primary, self._active_devices())
         return next((self.describe(code) for code in codes if code and code not in _NO_ANSWER), None)
 
     def synchronise_primary(self, device: int) -> int:
