@@ -10,13 +10,12 @@ from kernlane._coverage.lines import Lines
 from kernlane._coverage.native import InstrumentedBuild, NativeCoverage
 from kernlane._coverage.scope import Scope
 from kernlane._impact import mapping, reads
-
-_JIT_CACHES = ("TRITON_CACHE_DIR", "TILELANG_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
+from kernlane._jits.libraries import CACHE_VARIABLES
 
 
 def jit_caches_in(folder: Path, settings: CoverageSettings) -> dict[str, str]:
     """The variables that put each JIT's cache in `folder`."""
-    return {name: str(folder / name) for name in (*_JIT_CACHES, *settings.jit_caches)}
+    return {name: str(folder / name) for name in (*CACHE_VARIABLES, *settings.jit_caches)}
 
 
 class Measurement:

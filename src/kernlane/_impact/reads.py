@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from kernlane._impact.includes import includes_of, is_c_like
+from kernlane._jits.libraries import COMPILERS
 from kernlane._util.audit import listen
 
 VARIABLE = "KERNLANE_COVERAGE_OWNER"
@@ -36,7 +37,7 @@ _EVENTS = frozenset(
 )
 # Compilers, whose includes are followed, and programs that libraries run to learn about the machine.
 _READ_ONLY_THEIR_ARGUMENTS = re.compile(
-    r"([\w.]+-)*(nvcc|hipcc|ptxas|cc|c\+\+|gcc|g\+\+|clang|clang\+\+|ld|cuobjdump|nvdisasm)(-[\w.]+)?"
+    rf"([\w.]+-)*({'|'.join(map(re.escape, COMPILERS))}|ld|cuobjdump|nvdisasm)(-[\w.]+)?"
     r"|ldconfig|ldd|uname|lscpu|file|which|nvidia-smi"
 )
 

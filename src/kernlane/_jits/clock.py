@@ -9,16 +9,14 @@ from time import monotonic
 from types import ModuleType
 from typing import Any
 
-from kernlane._util.post_import import when_imported
+from kernlane._jits.libraries import COMPILERS, JITS, KERNEL_COMPILERS
+from kernlane._util.post_import import follow, when_imported
 
 __tracebackhide__ = True
 
-# Whichever library starts one of these and waits for it is compiling.
-_KERNEL_COMPILERS = ("nvcc", "ptxas", "ptxas-blackwell", "hipcc", "bisheng", "ccec")
-_PROGRAMS = frozenset({*_KERNEL_COMPILERS, "ninja", "cc", "c++", "gcc", "g++", "clang", "clang++"})
+# A process that waits for one of these programs is compiling, whichever library started it.
+_PROGRAMS = COMPILERS.union(*(jit.build_tools for jit in JITS))
 _QUESTIONS = ("--version", "-V", "--dryrun")
-# These do much of their work in the process itself.
-_FUNCTIONS = {"triton.compiler": ("compile",), "tilelang.jit.kernel": ("JITKernel", "_compile_and_create_adapter")}
 
 
 class CompileClock:
@@ -35,13 +33,14 @@ class CompileClock:
     def install(self) -> None:
         for method in ("communicate", "wait"):
             setattr(subprocess.Popen, method, self._timed(getattr(subprocess.Popen, method), self._runs_a_compiler))
-        for module, path in _FUNCTIONS.items():
-            when_imported(module, functools.partial(self._time_function, path))
+        for jit in JITS:
+            for module, path in jit.compile_functions.items():
+                when_imported(module, functools.partial(self._time_function, path))
 
-    def _time_function(self, path: tuple[str, ...], module: ModuleType) -> None:
+    def _time_function(self, path: str, module: ModuleType) -> None:
         """A release that lacks the function still has its compiler's process timed."""
-        *owners, name = path
-        owner = functools.reduce(lambda holder, attribute: getattr(holder, attribute, None), owners, module)  # type: ignore[arg-type, return-value]
+        owner_path, _, name = path.rpartition(".")
+        owner = follow(module, owner_path)
         if function := getattr(owner, name, None):
             setattr(owner, name, self._timed(function, lambda _first: True))
 
@@ -70,6 +69,6 @@ class CompileClock:
         args = getattr(process, "args", None)
         first, *rest = args if isinstance(args, list | tuple) and args else str(args).split(" ")
         program = basename(str(first))  # noqa: PTH119
-        if program in _KERNEL_COMPILERS and not any(word in _QUESTIONS for word in rest):
+        if program in KERNEL_COMPILERS and not any(word in _QUESTIONS for word in rest):
             self.kernels.add(process.pid)
         return program in _PROGRAMS

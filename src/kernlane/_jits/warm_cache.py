@@ -1,31 +1,30 @@
-"""Which tests have their kernels in the caches already, so that a warm run need not compile ahead.
+"""The warm-cache index: which tests have their kernels in the caches already, and so need no precompiling.
 
-A receipt is only a forecast. A wrong one costs a compile under a lease, after which it is torn up.
+An entry is only a forecast. A wrong entry costs one compile under a lease, and is then forgotten.
 """
 
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from kernlane._jits.libraries import affects_compiling
 from kernlane._os.files import locked, write_atomically
+from kernlane._os.log import log
 
 VERSION = 1
 
-# These choose the caches and the compilers, or change what is compiled.
-_MATTERS = re.compile(r"HOME|CUDA_HOME|NVCC_.*|.*CACHE.*|(TRITON|TILELANG|TVM)_.*")
 _SOURCES = (".py", ".cu", ".cuh", ".h", ".hpp", ".cpp")
 
 _Stamps = dict[str, str]
 
 
-class Receipts:
-    """A test's receipt holds while its own files are as they were, and so are the modules that all tests share."""
+class WarmCache:
+    """A test's entry holds while its own files, and the modules that all tests share, are unchanged."""
 
     def __init__(self, folder: Path, gpus: Iterable[object], env: Mapping[str, str]) -> None:
         self._path = folder / "compiled.json"
-        settings = sorted((name, value) for name, value in env.items() if _MATTERS.fullmatch(name))
+        settings = sorted((name, value) for name, value in env.items() if affects_compiling(name))
         self._setting = hashlib.sha256(repr((sorted(map(repr, gpus)), settings)).encode()).hexdigest()
         self._stamps: _Stamps = {}
         self._shared: _Stamps = {}
@@ -35,17 +34,18 @@ class Receipts:
             if (stored["version"], stored["setting"]) == (VERSION, self._setting) and self._hold(stored["shared"]):
                 self._shared = stored["shared"]
                 self._tests = {test: dict(stamps) for test, stamps in stored["tests"].items()}
-        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
-            self._shared, self._tests = {}, {}  # Without receipts, every test is compiled ahead and gets a new one.
+        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError) as error:
+            log.info("%s can't be used, so every test is precompiled: %r", self._path, error)
+            self._shared, self._tests = {}, {}
 
-    def vouch_for(self, test: str) -> bool:
+    def is_warm(self, test: str) -> bool:
         return test in self._tests and self._hold(self._tests[test])
 
-    def issue(self, test: str, files: Iterable[str], shared: Iterable[str]) -> None:
+    def record(self, test: str, files: Iterable[str], shared: Iterable[str]) -> None:
         self._tests[test] = {file: _stamp(file) for file in files}
         self._shared |= {file: self._stamp_once(file) for file in shared}
 
-    def tear_up(self, test: str) -> None:
+    def forget(self, test: str) -> None:
         self._tests.pop(test, None)
 
     def save(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kernlane._devices.device import Need
-from kernlane._jits.warm_cache import Receipts
+from kernlane._jits.warm_cache import WarmCache
 from kernlane._model.results import Span, Verdict
 from kernlane._os import host
 from kernlane._plan import Plan
@@ -34,7 +34,7 @@ class Ahead:
         workers = compiling_workers(host.cpu_count(), host.memory_available())
         self.scheduler = Scheduler((), workers, isolate=plan.isolate != "none", numbers=numbers)
         gpus = {(device.model, device.arch) for device in plan.devices}
-        self._receipts = Receipts(plan.project.state, gpus, os.environ)
+        self._receipts = WarmCache(plan.project.state, gpus, os.environ)
         self._waiting: dict[str, Job] = {}
         self._spans: dict[str, Span] = {}
         self._vouched: set[str] = set()
@@ -47,7 +47,7 @@ class Ahead:
             target = next((device.target for device in self._plan.devices if job.need.fits(device)), None)
             if job.need.target or not target:
                 continue
-            if self._receipts.vouch_for(job.id):
+            if self._receipts.is_warm(job.id):
                 self._vouched.add(job.id)
             else:
                 self._waiting[job.id] = job
@@ -69,7 +69,7 @@ class Ahead:
             case messages.Asking():
                 self.scheduler.asked(handle.id)
             case messages.Rehearsed(files, shared, problems) if handle.running:
-                self._receipts.issue(handle.running.job.id, files, shared)
+                self._receipts.record(handle.running.job.id, files, shared)
                 for problem in problems:
                     self._journal.note(f"some kernels are not compiled ahead: {problem}")
             case messages.Finished(spent=False):
@@ -91,7 +91,7 @@ class Ahead:
 
     def _on_gone(self, handle: Handle, status: int) -> None:
         if handle.running:
-            self._receipts.issue(
+            self._receipts.record(
                 handle.running.job.id, [handle.running.job.file], ()
             )  # Or every run would wait for it.
             self._journal.note(f"compiling {handle.running.job.id} ahead, the worker {handle.remains(status).cause}")
@@ -118,7 +118,7 @@ class Ahead:
     def learn(self, verdict: Verdict) -> Verdict:
         """Returns it with the time of its rehearsal."""
         if verdict.kernels_under_lease and verdict.id in self._vouched:
-            self._receipts.tear_up(verdict.id)
+            self._receipts.forget(verdict.id)
         span = self._spans.pop(verdict.id, None)
         return replace(verdict, spans=(span, *verdict.spans)) if span else verdict
 

@@ -16,13 +16,11 @@ from pathlib import Path
 from kernlane._build.imports import mapped_files
 from kernlane._config.settings import Project
 from kernlane._devices.backends import VENDORS
+from kernlane._jits.libraries import PRELOADABLE, read_at_import
 
-HEAVY = ("numpy", "torch", "triton")
-"""Importing these asks nothing about the GPU."""
+HEAVY = PRELOADABLE
 _IMPORT = re.compile(rf"^[ \t]*(?:import|from)[ \t]+(?:[\w. ]+, *)*({'|'.join(HEAVY)})\b".encode(), re.MULTILINE)
 _TRITONS_VARIABLES = "TRITON_"
-# Libraries read these as they are imported. They look their folders up later.
-_READ_AT_IMPORT = re.compile(r"(OMP|MKL|OPENBLAS|KMP|NPY|(PY)?TORCH|TRITON|TILELANG|TVM).*(?<!_DIR)")
 _MOST_FILES_SEARCHED = 2000
 _OMP_PAUSE_HARD = 2
 
@@ -41,7 +39,7 @@ def before_the_build(modules: Sequence[str]) -> list[str]:
 
 def settings_read_at_import(before: Mapping[str, str], now: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The variables set since the environment was `before` that a preloaded module would have missed."""
-    return {name: value for name, value in now.items() - before.items() if _READ_AT_IMPORT.fullmatch(name)}
+    return {name: value for name, value in now.items() - before.items() if read_at_import("", name)}
 
 
 def _default_preload(roots: Iterable[Path]) -> list[str]:

@@ -31,7 +31,7 @@ class Rehearsal:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
-        tally = INSTALLATION.pretence.tally
+        tally = INSTALLATION.state.tally
         tally.hear_children()
         files = (str(self._tests[nodeid]), *tally[Fact.FILE])
         self._forwarder.send(

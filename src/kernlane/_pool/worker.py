@@ -16,6 +16,7 @@ from time import monotonic
 import pytest
 
 from kernlane._coverage import recording
+from kernlane._jits.libraries import worker_guards
 from kernlane._model.errors import ExitCode
 from kernlane._os.processes import leave
 from kernlane._plan import Plan
@@ -26,7 +27,6 @@ from kernlane._plugin.verdicts import ran_out_of_memory
 from kernlane._pool import messages
 from kernlane._pool.aftercare import Aftercare
 from kernlane._pool.benchmarking import Benchmarking
-from kernlane._pool.cache_switch import watch_the_cache_switch
 from kernlane._pool.capabilities import CapabilitySetup
 from kernlane._pool.channel import Channel
 from kernlane._pool.collecting import Collection
@@ -113,7 +113,8 @@ class _Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._items = {item.nodeid: item for item in session.items}
-        watch_the_cache_switch(session.config, self._journal)
+        for guard in worker_guards(self._journal.note):
+            session.config.pluginmanager.register(guard)
         order = self._receive()
         while isinstance(order, messages.Run):
             finished = self._run(session, order)

@@ -14,9 +14,10 @@ from pathlib import Path
 from types import ModuleType
 
 from kernlane._config.settings import load_project
+from kernlane._jits.libraries import JITS
 from kernlane._model.targets import parse_target
 from kernlane._standin.gpu import Gpu
-from kernlane._standin.standin import Pretence, StandIn
+from kernlane._standin.standin import StandIn, StandInState
 from kernlane._standin.tally import Tally, describe
 from kernlane._standin.torch import attach as attach_torch
 from kernlane._util.post_import import when_imported
@@ -24,7 +25,7 @@ from kernlane._util.post_import import when_imported
 VARIABLE = "KERNLANE_STANDIN"
 """Carries the stand-in to the Python processes that a test starts."""
 
-_BUILT_IN = {name: f"kernlane._standin.adapters.{name}:attach" for name in ("triton", "tilelang")}
+_BUILT_IN = {jit.name: jit.adapter for jit in JITS if jit.adapter}
 _NOT_JITS = ("torch", "numpy.testing")
 
 
@@ -34,7 +35,7 @@ class _Inheritance:
     adapters: Mapping[str, str]
     tally: str | None
     owner: int
-    ahead: bool
+    precompiling: bool
     judged: bool
 
 
@@ -42,7 +43,7 @@ class Installation:
     """There is one in a process: `INSTALLATION`."""
 
     def __init__(self) -> None:
-        self.pretence = Pretence()
+        self.state = StandInState()
         self.declared: Mapping[str, str] | None = None
         """The adapters in the project's settings."""
         self.scoped = False
@@ -64,7 +65,7 @@ class Installation:
 
     def enter(self, gpu: Gpu) -> None:
         names = (*_NOT_JITS, *self.adapters)
-        self.pretence.gpus.append(gpu)
+        self.state.gpus.append(gpu)
         self._publish()
         if not self._watching:
             self._watching = True
@@ -73,15 +74,20 @@ class Installation:
         self.attach_imported()
 
     def leave(self) -> None:
-        if len(self.pretence.gpus) == 1:
-            self.pretence.patches.close()
+        if len(self.state.gpus) == 1:
+            self.state.patches.close()
             self._live.clear()
-        self.pretence.gpus.pop()
+        self.state.gpus.pop()
+        self._publish()
+
+    def adopt(self, file: str) -> None:
+        """In a forked worker: own the tally, and have the processes that tests start report to `file`."""
+        self.state.tally.adopt(file)
         self._publish()
 
     def attach_imported(self) -> None:
         """Some loaders can't be watched."""
-        for name in (*_NOT_JITS, *self.adapters) if self.pretence.gpus else ():
+        for name in (*_NOT_JITS, *self.adapters) if self.state.gpus else ():
             if module := sys.modules.get(name):
                 self._attach(name, module)
 
@@ -93,19 +99,19 @@ class Installation:
     def inherit(self, described: str) -> None:
         inherited: _Inheritance = pickle.loads(base64.b64decode(described))
         self.declared = inherited.adapters
-        self.pretence = Pretence(
-            tally=Tally(inherited.tally, inherited.owner), ahead=inherited.ahead, judged=inherited.judged
+        self.state = StandInState(
+            tally=Tally(inherited.tally, inherited.owner), precompiling=inherited.precompiling, judged=inherited.judged
         )
         self.enter(inherited.gpu)
 
     def _attach(self, name: str, module: ModuleType) -> None:
-        if not self.pretence.gpus or name in self._live:
+        if not self.state.gpus or name in self._live:
             return
         self._live.add(name)
-        standin = StandIn(name, self.pretence)
+        standin = StandIn(name, self.state)
         try:
             if name == "torch":
-                attach_torch(standin, self.pretence)
+                attach_torch(standin, self.state)
             elif name == "numpy.testing":
                 for check in ("assert_allclose", "assert_array_equal", "assert_array_almost_equal"):
                     standin.value_check(module, check)
@@ -120,13 +126,13 @@ class Installation:
             )
 
     def _publish(self) -> None:
-        pretence = self.pretence
-        if not pretence.gpus:
+        state = self.state
+        if not state.gpus:
             os.environ.pop(VARIABLE, None)
             return
-        tally = pretence.tally
+        tally = state.tally
         described = _Inheritance(
-            pretence.gpus[-1], self.adapters, tally.file, tally.owner, pretence.ahead, pretence.judged
+            state.gpus[-1], self.adapters, tally.file, tally.owner, state.precompiling, state.judged
         )
         os.environ[VARIABLE] = base64.b64encode(pickle.dumps(described)).decode()
 
@@ -143,7 +149,7 @@ def target_scope(target: str) -> Iterator[None]:
     __tracebackhide__ = True
     gpu = Gpu.typical(parse_target(target))
     INSTALLATION.scoped = True
-    INSTALLATION.pretence.tally.host_memory = 0
+    INSTALLATION.state.tally.host_memory = 0
     INSTALLATION.enter(gpu)
     try:
         yield

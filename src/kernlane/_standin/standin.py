@@ -36,13 +36,14 @@ class EndlessLoop(AssertionError):
 
 
 @dataclass
-class Pretence:
-    """What the adapters of one process share. It is under way while `gpus`, innermost last, has one."""
+class StandInState:
+    """What the adapters of one process share. The stand-in is in place while `gpus`, innermost last, is not empty."""
 
     gpus: list[Gpu] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
     patches: Patches = field(default_factory=Patches)
-    ahead: bool = False
+    precompiling: bool = False
+    """Whether a real GPU of the same kind will run the tests next."""
     judged: bool = False
     """Whether a run will report what the tally holds. A plain pytest doesn't."""
 
@@ -63,9 +64,9 @@ class StandIn:
     What an adapter changes through these methods is undone when the stand-in goes.
     """
 
-    def __init__(self, jit: str, pretence: Pretence) -> None:
+    def __init__(self, jit: str, state: StandInState) -> None:
         self._jit = jit
-        self._pretence = pretence
+        self._state = state
         self._find_compiler: Callable[[], _StrPath | None] | None = None
         self._progress = (0, 0)
         self._repeats = 0
@@ -75,34 +76,34 @@ class StandIn:
     @property
     def target(self) -> str:
         """Such as ``sm_90a``. It changes with `target_scope`, so read it at each use."""
-        return str(self._pretence.gpus[-1].target)
+        return str(self._state.gpus[-1].target)
 
     @property
     def capability(self) -> tuple[int, int]:
-        return self._pretence.gpus[-1].target.capability
+        return self._state.gpus[-1].target.capability
 
     @property
     def shared_memory(self) -> int:
         """The bytes that one block may ask for."""
-        return self._pretence.gpus[-1].shared_memory
+        return self._state.gpus[-1].shared_memory
 
     @property
     def ahead(self) -> bool:
         """Whether a real GPU of this kind will run the test next, so that building more than kernels pays."""
-        return self._pretence.ahead
+        return self._state.precompiling
 
     # Hooking the JIT
 
     def wrap(self, owner: object, name: str) -> Callable[[_Wrapper], _Wrapper]:
         """Decorate a function to be called in place of `owner.name`, with the original and then its arguments."""
-        original, pretence = getattr(owner, name), self._pretence
+        original, state = getattr(owner, name), self._state
         static = inspect.isclass(owner) and isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod)
 
         def decorate(wrapper: _Wrapper) -> _Wrapper:
             @functools.wraps(original)
             def replacement(*args: Any, **kwargs: Any) -> Any:
                 # Whoever imported it by name may still call it when the stand-in has gone.
-                return wrapper(original, *args, **kwargs) if pretence.gpus else original(*args, **kwargs)
+                return wrapper(original, *args, **kwargs) if state.gpus else original(*args, **kwargs)
 
             self.patch(owner, name, staticmethod(replacement) if static else replacement)
             return wrapper
@@ -110,12 +111,12 @@ class StandIn:
         return decorate
 
     def patch(self, owner: object, name: str, value: object) -> None:
-        self._pretence.patches.set(owner, name, value)
+        self._state.patches.set(owner, name, value)
 
     def keep_apart(self, owner: type, name: str) -> None:
         """Give each test and target its own empty copy of the in-memory cache that instances of `owner` have."""
-        pretence = self._pretence
-        pretence.patches.keep_apart(owner, name, lambda: (pretence.tally.round, pretence.gpus[-1]))
+        state = self._state
+        state.patches.keep_apart(owner, name, lambda: (state.tally.test_number, state.gpus[-1]))
 
     def compiler(self, find: Callable[[], _StrPath | None]) -> None:
         """`find` gives the nvcc or ptxas for the current target, or ``None``. It is asked whether it knows that."""
@@ -126,14 +127,14 @@ class StandIn:
 
         @self.wrap(owner, name)
         def pass_over(compare: Callable[..., object], *args: Any, **kwargs: Any) -> object:
-            return self._pretence.passes_over(name) or compare(*args, **kwargs)
+            return self._state.passes_over(name) or compare(*args, **kwargs)
 
     # What the test does
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
         """An exception in the block is a compile error. It fails the test even if something catches it."""
-        self._pretence.touch()
+        self._state.touch()
         if problem := self._problem():
             self.unsupported(problem)
         try:
@@ -141,11 +142,11 @@ class StandIn:
         except CannotCompile:
             raise
         except Exception as error:
-            self._pretence.tally.remove(Fact.OVERSIZED, *self._pretence.tally[Fact.OVERSIZED])  # It is heard of now.
+            self._state.tally.remove(Fact.OVERSIZED, *self._state.tally[Fact.OVERSIZED])  # It is heard of now.
             if (config := _candidate.get()) is None:
-                self._pretence.tally.add(Fact.ERROR, describe(error))
+                self._state.tally.add(Fact.ERROR, describe(error))
             else:
-                self._pretence.tally.add(Fact.DISCARDED, f"{config}\n{describe(error)}")
+                self._state.tally.add(Fact.DISCARDED, f"{config}\n{describe(error)}")
             raise
 
     @contextmanager
@@ -160,15 +161,15 @@ class StandIn:
     def compiled(self, kernel: str, files: Iterable[_StrPath] = (), shared_memory: int = 0) -> None:
         """Count a kernel, built or found in a cache, under a key of its own.
 
-        `files` are its cache entries and non-Python sources. While they stand, it isn't compiled ahead again.
+        `files` are its cache entries and non-Python sources. While they stand, the kernel isn't precompiled again.
         With more `shared_memory` than the target has for a block, the test fails even if it never launches the kernel.
         """
-        self._pretence.touch()
+        self._state.touch()
         if shared_memory > self.shared_memory and _candidate.get() is None:
-            self._pretence.tally.add(Fact.OVERSIZED, self._too_large(kernel, shared_memory))
-        self._pretence.tally.add(Fact.KERNEL, f"{self._jit} {self.target} {kernel}")
+            self._state.tally.add(Fact.OVERSIZED, self._too_large(kernel, shared_memory))
+        self._state.tally.add(Fact.KERNEL, f"{self._jit} {self.target} {kernel}")
         for file in files:
-            self._pretence.tally.add(Fact.FILE, os.path.abspath(file))  # noqa: PTH100
+            self._state.tally.add(Fact.FILE, os.path.abspath(file))  # noqa: PTH100
 
     def launched(self, kernel: str, shared_memory: int = 0) -> None:
         """Call this in place of a launch. It raises if the target has less than `shared_memory` bytes for a block."""
@@ -176,12 +177,12 @@ class StandIn:
             with self.compiling():
                 raise OutOfSharedMemory(self._too_large(kernel, shared_memory))
         self.compiled(kernel)
-        self._pretence.tally.add(Fact.LAUNCHED)
+        self._state.tally.add(Fact.LAUNCHED)
         self._end_an_endless_loop()
 
     def unsupported(self, reason: str) -> NoReturn:
         """Skip the test, for using a part of the JIT that the adapter can't stand in for."""
-        self._pretence.tally.add(Fact.UNSUPPORTED, reason)
+        self._state.tally.add(Fact.UNSUPPORTED, reason)
         raise CannotCompile(reason)
 
     def _too_large(self, kernel: str, shared_memory: int) -> str:
@@ -189,16 +190,16 @@ class StandIn:
         return f"{kernel} needs {shared_memory} bytes of shared memory, and {limit}. Use smaller tiles or fewer stages."
 
     def _end_an_endless_loop(self) -> None:
-        progress = (self._pretence.tally.round, len(self._pretence.tally[Fact.KERNEL]))
+        progress = (self._state.tally.test_number, len(self._state.tally[Fact.KERNEL]))
         self._repeats = self._repeats + 1 if progress == self._progress else 0
         self._progress = progress
         if self._repeats >= _MOST_REPEATS:
             raise EndlessLoop(f"{_MOST_REPEATS} launches in a row reached no new kernel")
 
     def _problem(self) -> str | None:
-        if not self._find_compiler or not self._pretence.gpus:
+        if not self._find_compiler or not self._state.gpus:
             return None
         if not (compiler := self._find_compiler()):
             return f"{self._jit} finds no CUDA compiler. Install the CUDA toolkit, and put nvcc on PATH."
-        problem = why_unable(os.fspath(compiler), self._pretence.gpus[-1].target)
+        problem = why_unable(os.fspath(compiler), self._state.gpus[-1].target)
         return problem and f"{self._jit}'s compiler {problem}"

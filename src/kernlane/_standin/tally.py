@@ -30,16 +30,22 @@ class Tally:
     def __init__(self, file: str | None = None, owner: int | None = None) -> None:
         self.file = file
         self.owner = owner or getpid()
-        self.round = 0
+        self.test_number = 0
         """Goes up with each test."""
         self.host_memory = 0
         """The bytes of the larger tensors that have been made for real."""
-        self._rounds_with_launches: set[int] = set()
+        self._tests_with_launches: set[int] = set()
         self._facts: dict[Fact, dict[str, None]] = defaultdict(dict)
         self._descriptor: int | None = None
 
     def __getitem__(self, fact: Fact) -> list[str]:
         return list(self._facts[fact])
+
+    def adopt(self, file: str) -> None:
+        """Make this process, a fork, the owner. Its own children report to `file`."""
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self.file, self.owner, self._descriptor = file, getpid(), None
 
     def add(self, fact: Fact, text: str = "") -> None:
         if self.file and getpid() != self.owner:
@@ -56,13 +62,13 @@ class Tally:
                 for fact, text in (json.loads(line) for line in lines if line.endswith(b"\n")):
                     self._facts[Fact(fact)][text] = None
 
-    def launched_in(self, earlier_round: int) -> bool:
-        return earlier_round in self._rounds_with_launches
+    def launched_in(self, earlier_test: int) -> bool:
+        return earlier_test in self._tests_with_launches
 
     def restart(self) -> None:
         if self._facts[Fact.LAUNCHED]:
-            self._rounds_with_launches.add(self.round)
-        self.round, self.host_memory = self.round + 1, 0
+            self._tests_with_launches.add(self.test_number)
+        self.test_number, self.host_memory = self.test_number + 1, 0
         self._facts.clear()
         if self.file and access(self.file, os.F_OK):
             with suppress(FileNotFoundError):

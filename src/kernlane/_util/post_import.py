@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
 
 def when_imported(name: str, action: Callable[[ModuleType], object]) -> None:
@@ -12,6 +13,14 @@ def when_imported(name: str, action: Callable[[ModuleType], object]) -> None:
         action(module)
     else:
         sys.meta_path.insert(0, _Watcher(name, action))
+
+
+def follow(module: ModuleType, path: str) -> Any:
+    """What the dotted `path` leads to from `module`, or ``None`` if this release of the library lacks it."""
+    found: object = module
+    for name in filter(None, path.split(".")):
+        found = getattr(found, name, None)
+    return found
 
 
 class _Watcher:

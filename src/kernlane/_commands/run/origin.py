@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from kernlane import __version__
+from kernlane._jits.libraries import JITS
 from kernlane._model.request import RunRequest
 from kernlane._model.results import Origin, Verdict
 from kernlane._os import git
 
-_PACKAGES = ("pytest", "torch", "triton", "tilelang", "numpy")
+_PACKAGES = ("pytest", *(jit.name for jit in JITS), "numpy")
 
 
 def describe_origin(root: Path, request: RunRequest, model: str = "") -> Origin:

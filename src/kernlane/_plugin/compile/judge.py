@@ -44,7 +44,7 @@ class CompileJudge:
         self._strict = plan.project.settings.compile.strict_autotune
         self._throughout = plan.standin is not None
         """Whether the whole process has a stand-in. Elsewhere only `target_scope` brings one."""
-        self._tally: Tally = INSTALLATION.pretence.tally
+        self._tally: Tally = INSTALLATION.state.tally
         self._of_fixtures: dict[str, set[str]] = {}
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
@@ -125,7 +125,7 @@ class CompileJudge:
             isinstance(error, _VALUE_CHECKS)
             and not isinstance(error, pytest.xfail.Exception)
             and bool(self._tally[Fact.LAUNCHED])
-            and (bool(INSTALLATION.pretence.gpus) or error is INSTALLATION.escaped)
+            and (bool(INSTALLATION.state.gpus) or error is INSTALLATION.escaped)
             and (isinstance(error, EndlessLoop) or not in_a_library)
             and describe(error) not in self._tally[Fact.ERROR]
         )
@@ -139,7 +139,7 @@ class CompileJudge:
     def _fail(self, item: pytest.Item, report: pytest.TestReport, problems: list[str], *, raised: bool) -> None:
         if not problems or (raised and not report.failed):  # Its own failure says all, or it was expected.
             return
-        gpus, requires = INSTALLATION.pretence.gpus, declaration_of(item).need.requires
+        gpus, requires = INSTALLATION.state.gpus, declaration_of(item).need.requires
         target = f" for {gpus[0].target}" if self._throughout and not INSTALLATION.scoped else ""
         parts = [f"It does not compile{target}: {gist(problems[0])}"]
         if requires and target:

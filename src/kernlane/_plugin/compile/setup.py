@@ -15,7 +15,7 @@ from kernlane._plan import Plan
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._standin.gpu import Gpu
 from kernlane._standin.install import INSTALLATION
-from kernlane._standin.standin import Pretence
+from kernlane._standin.standin import StandInState
 from kernlane._standin.tally import Fact, Tally, describe
 from kernlane._standin.toolchain import first_release, who_knows
 from kernlane._state.journal import Journal
@@ -29,7 +29,7 @@ class Targeting:
         self._journal = journal
         tally = Tally(str(plan.scratch / f"tally-{os.getpid()}"))
         INSTALLATION.declared = plan.project.settings.compile.adapters
-        INSTALLATION.pretence = Pretence(tally=tally, ahead=plan.ahead, judged=True)
+        INSTALLATION.state = StandInState(tally=tally, precompiling=plan.ahead, judged=True)
         for context in (type(pytest.raises(KeyError)), unittest.case._AssertRaisesContext):
             context.__exit__ = _forgiving(context.__exit__, tally)  # type: ignore[method-assign]
         if plan.standin:

@@ -10,7 +10,7 @@ import torch
 
 from kernlane._model.units import MIB
 from kernlane._standin.gpu import Gpu
-from kernlane._standin.standin import Pretence, StandIn
+from kernlane._standin.standin import StandIn, StandInState
 from kernlane._standin.toolchain import first_release
 
 DEVICE = torch.device("cuda", 0)
@@ -68,9 +68,9 @@ class CUDAGraph(_Inert):
     capture_begin = capture_end = replay = reset = pool = register_generator_state = _always(None)
 
 
-def replace(standin: StandIn, pretence: Pretence) -> None:
+def replace(standin: StandIn, state: StandInState) -> None:
     """Asking what kind of GPU it is counts as touching it. Asking whether there is one, as fixtures do, doesn't."""
-    stream, target = Stream(), pretence.gpus[-1].target
+    stream, target = Stream(), state.gpus[-1].target
     queries: dict[str, Callable[[Gpu], object]] = {
         "get_device_capability": lambda gpu: gpu.target.capability,
         "get_device_name": lambda gpu: gpu.name,
@@ -95,7 +95,7 @@ def replace(standin: StandIn, pretence: Pretence) -> None:
         "get_rng_state_all": [torch.get_rng_state()],
     }
     for name, query in queries.items():
-        standin.wrap(torch.cuda, name)(lambda *_args, _query=query, **_kwargs: _query(pretence.touch()))
+        standin.wrap(torch.cuda, name)(lambda *_args, _query=query, **_kwargs: _query(state.touch()))
     answers |= {"current_accelerator": torch.device("cuda"), "current_device_index": 0, "set_device_index": None}
     for module in filter(None, (torch.cuda, getattr(torch, "accelerator", None))):
         for name in answers.keys() & vars(module).keys():

@@ -14,7 +14,7 @@ class Mark:
     """A tensor on the host has one if its values came from the device."""
 
     on_device: bool
-    round: int
+    test_number: int
 
 
 def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:

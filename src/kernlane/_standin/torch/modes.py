@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernlane._standin.standin import Pretence, StandIn
+from kernlane._standin.standin import StandIn, StandInState
 from kernlane._standin.tally import Fact
 from kernlane._standin.torch.cuda import DEVICE
 from kernlane._standin.torch.marks import Mark, is_on_device, mark_of, marked, tensors_in
@@ -40,20 +40,20 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def enter(standin: StandIn, pretence: Pretence) -> None:
+def enter(standin: StandIn, state: StandInState) -> None:
     """Modes belong to a thread, and torch turns ours off in a backward pass, so both have to enter them again."""
-    pretence.patches.enter_context(_both_modes(pretence))
+    state.patches.enter_context(_both_modes(state))
 
     standin.wrap(torch.Tensor, "record_stream")(lambda *_args: None)
 
     @standin.wrap(threading.Thread, "start")
     def start(original: Callable[..., None], thread: threading.Thread) -> None:
-        vars(thread)["run"] = _both_modes(pretence)(thread.run)
+        vars(thread)["run"] = _both_modes(state)(thread.run)
         original(thread)
 
     @standin.wrap(torch.autograd, "_engine_run_backward")
     def backward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with _Placement(pretence):
+        with _Placement(state):
             return original(*args, **kwargs)
 
     def also_for_the_cpu(original: Callable[..., None], *args: Any) -> None:
@@ -67,23 +67,23 @@ def enter(standin: StandIn, pretence: Pretence) -> None:
 
 
 @contextmanager
-def _both_modes(pretence: Pretence) -> Iterator[None]:
-    with _Placement(pretence), _Operations(pretence):
+def _both_modes(state: StandInState) -> Iterator[None]:
+    with _Placement(state), _Operations(state):
         yield
 
 
 class _Placement(TorchFunctionMode):
-    def __init__(self, pretence: Pretence) -> None:
-        self._pretence = pretence
+    def __init__(self, state: StandInState) -> None:
+        self._state = state
 
     def __torch_function__(self, func: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if not self._pretence.gpus or func in (torch.device, torch._C._nn._parse_to):
+        if not self._state.gpus or func in (torch.device, torch._C._nn._parse_to):
             return func(*args, **kwargs)
         if func in _ANSWERS and is_on_device(args[0]):
-            self._pretence.touch()
+            self._state.touch()
             return _ANSWERS[func]
-        if func in (torch.equal, _Tensor.equal) and args[0].is_floating_point() and self._pretence.passes_over("equal"):
+        if func in (torch.equal, _Tensor.equal) and args[0].is_floating_point() and self._state.passes_over("equal"):
             return True  # Integers may be sizes, on which the code under test decides.
         if func is _Tensor.pin_memory:
             return args[0].clone()
@@ -97,7 +97,7 @@ class _Placement(TorchFunctionMode):
 
     def _place(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], wanted: bool) -> Any:
         if wanted:
-            self._pretence.touch()
+            self._state.touch()
         _thread.placing = wanted
         try:
             result = func(*args, **kwargs | {"device": _CPU})
@@ -105,7 +105,7 @@ class _Placement(TorchFunctionMode):
                 result = result.clone()
         finally:
             _thread.placing = False
-        return marked(result, Mark(wanted, self._pretence.tally.round)) if wanted or is_on_device(result) else result
+        return marked(result, Mark(wanted, self._state.tally.test_number)) if wanted or is_on_device(result) else result
 
 
 def _as_a_plain_call(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Sequence[Any], Any]:
@@ -137,36 +137,36 @@ def _wants_the_device(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
 
 
 class _Operations(TorchDispatchMode):
-    def __init__(self, pretence: Pretence) -> None:
+    def __init__(self, state: StandInState) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._pretence = pretence
+        self._state = state
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # Or else torch imports Dynamo, which takes seconds.
 
     def __torch_dispatch__(self, func: Any, _types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        kwargs, tally = kwargs or {}, self._pretence.tally
+        kwargs, tally = kwargs or {}, self._state.tally
         inputs = list(tensors_in([*args, *kwargs.values()]))
         marks = {*filter(None, map(mark_of, inputs))}
         on_device = _thread.placing or any(mark.on_device for mark in marks)
-        if not self._pretence.gpus or not (on_device or marks or tally[Fact.LAUNCHED]):
+        if not self._state.gpus or not (on_device or marks or tally[Fact.LAUNCHED]):
             return func(*args, **kwargs)
-        if any(tally.launched_in(mark.round) for mark in marks):  # Perhaps at import, or in a cache of the suite's.
+        if any(tally.launched_in(mark.test_number) for mark in marks):  # At import, or kept in the suite's cache.
             tally.add(Fact.LAUNCHED)
         if on_device or tally[Fact.LAUNCHED]:
-            self._pretence.touch()
+            self._state.touch()
         if func.namespace == "aten":
             with torch._C.DisableTorchFunction():
                 result = Operation(func, args, kwargs, inputs, tally).run()
         else:
             result = self._run_a_custom_operator(func, args, kwargs) if on_device else func(*args, **kwargs)
         is_new = not func.is_view and not func._schema.is_mutable
-        return marked(result, Mark(on_device, tally.round)) if is_new and (on_device or marks) else result
+        return marked(result, Mark(on_device, tally.test_number)) if is_new and (on_device or marks) else result
 
     def _run_a_custom_operator(self, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
         """Its CUDA implementation is what launches kernels, and it must see the stand-in too."""
         keys = torch._C.DispatchKey
         key = keys.CUDA if func.has_kernel_for_dispatch_key(keys.CUDA) else keys.CPU
-        with _both_modes(self._pretence), torch._C._EnableTorchFunction():
+        with _both_modes(self._state), torch._C._EnableTorchFunction():
             return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)

@@ -1,0 +1,64 @@
+"""The form in which each library that compiles kernels is described."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+
+Note = Callable[[str], None]
+"""Adds a sentence to the run's summary."""
+WarmUp = Callable[[ModuleType], object]
+
+
+@dataclass(frozen=True)
+class Query:
+    """A function that answers a question about the GPU, and starts the driver to do so."""
+
+    module: str
+    """The function exists once this module is imported."""
+    path: str
+    """The attributes that lead from the module to the function, with dots between them."""
+    set_by_init: bool = False
+    """Whether `path` ends in an attribute that the class before it gives to each instance."""
+    cached: bool = True
+    """False if the answer can change while the process runs."""
+    repeated: bool = True
+    """False if asking may create a CUDA context, which a worker must not do until it holds a lease."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.module}.{self.path}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Jit:
+    """What Kernlane knows of one library. A description never imports its library."""
+
+    name: str
+    """The name of both the top-level module and the distribution."""
+    preloadable: bool = False
+    """Whether importing the library asks nothing of the GPU."""
+
+    cache_variables: tuple[str, ...] = ()
+    """The environment variables that name the library's cache folders."""
+    compile_prefixes: tuple[str, ...] = ()
+    """How the names of the variables that change what is compiled begin."""
+    import_prefixes: tuple[str, ...] = ()
+    """How the names of the variables that are read during the library's import begin."""
+
+    compilers: tuple[str, ...] = ()
+    """The programs that the library runs to compile a kernel. Each run counts as one kernel."""
+    build_tools: tuple[str, ...] = ()
+    """The programs that run compilers for the library, and read files that their arguments don't name."""
+    compile_functions: Mapping[str, str] = field(default_factory=dict)
+    """By module, the dotted path of a function that compiles in the calling process."""
+
+    queries: tuple[Query, ...] = ()
+    after_wrapping: Callable[[object, object], None] | None = None
+    """Called with each query's function and its wrapper, for a library that recognises functions by identity."""
+
+    adapter: str | None = None
+    """``module:function``, which attaches the library to the stand-in."""
+    warm_up: WarmUp | None = None
+    """Given the imported library, does work whose result forks inherit. It imports nothing, and may run in a thread."""
+    worker_guard: Callable[[ModuleType, Note], object | None] | None = None
+    """Given the imported library, makes a pytest plugin that keeps one test's changes to it from harming others."""
