@@ -11,7 +11,7 @@ import kernlane
 
 pytest.register_assert_rewrite("harness")
 
-from harness import STANDINS, Project  # noqa: E402
+from harness import STANDINS, WARM_COMMANDS, InlineProject, Project  # noqa: E402
 
 HEAVY_FIXTURES = {"project", "gpu_project", "standin_libraries"}
 HEAVY_IMPORTS = {"refkernels", "tilelang", "torch", "triton", "harness.Project"}
@@ -20,6 +20,10 @@ HEAVY_IMPORTS = {"refkernels", "tilelang", "torch", "triton", "harness.Project"}
 def pytest_configure(config):
     config.addinivalue_line("markers", "quick: starts no run or compiler, imports nothing heavy; set automatically")
     config.addinivalue_line("markers", "not_quick: keeps a test out of `quick` where its fixtures and imports don't")
+
+
+def pytest_sessionfinish():
+    WARM_COMMANDS.close()
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -56,6 +60,14 @@ def _bytecode():
 def project(tmp_path):
     """An empty project with a ledger of its own and no GPU. The space in its path is on purpose."""
     project = Project(tmp_path / "my project")
+    yield project
+    project.close()
+
+
+@pytest.fixture
+def inline(tmp_path, capfd):
+    """The same, but its commands run in this process, which makes the test a quick one."""
+    project = InlineProject(tmp_path / "my project", capfd)
     yield project
     project.close()
 

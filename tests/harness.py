@@ -1,23 +1,31 @@
 """Writes small projects, and runs the real command on them."""
 
 import copy
+import gc
 import json
 import os
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
+from unittest import mock
 
 import psutil
 import pytest
+
+from kernlane._cli.main import main
+from warm_command import WarmCommands, read_at_start
 
 REPOSITORY = Path(__file__).parents[1]
 STANDINS = REPOSITORY / "tests" / "standins"
 PATIENCE = 300
 """Seconds after which a test gives up on a process. No test asserts on time."""
+
+WARM_COMMANDS = WarmCommands()
 
 RUNNERS = {"pool": ("--workers", "2"), "xdist": ("--runner", "xdist", "--workers", "2"), "single": ("--workers", "0")}
 every_runner = pytest.mark.parametrize("runner", RUNNERS.values(), ids=RUNNERS)
@@ -73,6 +81,10 @@ def read_lcov(path):
         name, *lines = record.splitlines()
         files[name] = dict(map(int, line[3:].split(",")) for line in lines if line.startswith("DA:"))
     return files
+
+
+def out_folder(args):
+    return args[args.index("--out") + 1] if "--out" in args else ".kernlane/out/default"
 
 
 @dataclass
@@ -186,11 +198,18 @@ class Project:
         return Started([sys.executable, "-m", module, *map(str, args)], self, self.root / out)
 
     def start(self, *args):
-        out = args[args.index("--out") + 1] if "--out" in args else ".kernlane/out/default"
-        return self.start_module("kernlane", *args, out=out)
+        """Starts the command in a fresh Python, and does not wait for it."""
+        return self.start_module("kernlane", *args, out=out_folder(args))
 
     def kernlane(self, *args):
-        return self.start(*args).finish()
+        """Runs the command to its end, in a warm Python unless this test's own files decide how Python starts."""
+        if any(str(self.ledger.parent) in value for value in read_at_start(self.env).values()):
+            return self.start(*args).finish()
+        log = self.ledger.with_name("output")
+        code = WARM_COMMANDS.run(list(map(str, args)), self.root, self.env, log, PATIENCE)
+        output = log.read_text(errors="replace")
+        log.unlink()  # A process that the command left behind may still write to it.
+        return Run(code, output, self.root / out_folder(args))
 
     def run(self, *args):
         return self.kernlane("run", *args)
@@ -226,3 +245,20 @@ class Project:
         for process in self.started:
             process.kill()
             process.wait()
+
+
+class InlineProject(Project):
+    """A project whose commands are calls of `main` in the test's own process. It suits those that run no tests."""
+
+    def __init__(self, root, capfd):
+        super().__init__(root)
+        self._capfd = capfd
+
+    def kernlane(self, *args):
+        with ExitStack() as restoring:
+            restoring.enter_context(mock.patch.dict(os.environ, self.env, clear=True))
+            restoring.enter_context(pytest.MonkeyPatch.context()).chdir(self.root)
+            restoring.callback(gc.set_threshold, *gc.get_threshold())  # `run` tunes the collector for good.
+            restoring.callback(gc.unfreeze)
+            code = main(list(map(str, args)))
+        return Run(code, "".join(self._capfd.readouterr()), self.root / out_folder(args))

@@ -1,0 +1,105 @@
+"""Runs ``python -m kernlane`` in a fork of a Python that has already imported the command.
+
+The imports are a third of a small run's time, and the suite has about a thousand runs. The fork is a process of its
+own, and everything that it starts, such as pytest, starts afresh.
+"""
+
+import gc
+import importlib
+import os
+import pkgutil
+import re
+import runpy
+import signal
+import subprocess
+import sys
+from multiprocessing.connection import Connection, Pipe
+
+# What the dynamic loader, Python and Kernlane's `sitecustomize` read as a process starts. A fork can't change these.
+READ_AT_START = re.compile(r"LD_|PYTHON|LC_|LANG|COVERAGE_|KERNLANE_(COVERAGE|IMPORTS|STANDIN)")
+
+
+def read_at_start(env):
+    return {name: value for name, value in env.items() if READ_AT_START.match(name)}
+
+
+class WarmCommands:
+    """The tests' side. It keeps one server for each set of the variables that are read at start."""
+
+    def __init__(self):
+        self._servers = {}
+
+    def run(self, args, cwd, env, log, patience):
+        """Gives the exit code, as `subprocess` does."""
+        key = frozenset(read_at_start(env).items())
+        server, line = self._servers.pop(key, None) or _start_server(dict(key))
+        try:
+            line.send((args, cwd, env, log))
+            if not line.poll(patience):
+                raise subprocess.TimeoutExpired(["kernlane", *args], patience, log.read_bytes())
+            code = line.recv()
+        except BaseException:
+            _stop_server(server, line)
+            raise
+        self._servers[key] = server, line
+        return code
+
+    def close(self):
+        while self._servers:
+            _stop_server(*self._servers.popitem()[1])
+
+
+def _start_server(env):
+    ours, theirs = Pipe()
+    with theirs:
+        command = [sys.executable, __file__, str(theirs.fileno())]
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+        return subprocess.Popen(command, env=env, pass_fds=[theirs.fileno()], start_new_session=True, **streams), ours
+
+
+def _stop_server(server, line):
+    line.close()
+    server.wait()
+
+
+def _import_the_command():
+    for name in ("kernlane._cli", "kernlane._commands"):
+        for module in pkgutil.walk_packages(importlib.import_module(name).__path__, f"{name}."):
+            importlib.import_module(module.name)
+
+
+def _serve(line):
+    """Returns only in a fork, with its request. If the tests hang up, the fork that is running is killed."""
+    while True:
+        try:
+            request = line.recv()
+        except EOFError:
+            sys.exit()
+        if not (fork := os.fork()):
+            line.close()
+            return request
+        while not (ended := os.waitpid(fork, os.WNOHANG))[0]:
+            if line.poll(0.005):
+                os.kill(fork, signal.SIGKILL)
+                sys.exit()
+        line.send(os.waitstatus_to_exitcode(ended[1]))
+
+
+def _become_the_command(args, cwd, env, log):
+    os.setsid()
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    with log.open("wb") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    sys.path.insert(0, str(cwd))
+    sys.argv[1:] = args
+    runpy.run_module("kernlane", run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    del sys.path[0]
+    _import_the_command()
+    gc.freeze()  # Or each fork would copy the pages of every object, as it looks for cycles.
+    _become_the_command(*_serve(Connection(int(sys.argv[1]))))
