@@ -69,7 +69,7 @@ def test_files_that_are_no_leases_are_passed_over(tmp_path):
 
 values = st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(), st.lists, max_leaves=3)
 garbled = st.binary() | st.dictionaries(st.sampled_from(list(vars(CLAIM))), values, max_size=2).map(
-    lambda changes: json.dumps({"pid": 1, "claims": [vars(CLAIM) | changes]}).encode()
+    lambda changes: json.dumps({"version": 1, "pid": 1, "claims": [vars(CLAIM) | changes]}).encode()
 )
 
 
@@ -82,7 +82,8 @@ def test_a_garbled_lease_is_data_and_nothing_more(content):
         claims = claims_in(Path(folder))
         ledger.close(lease)
     assert all(claim.memory >= 0 for claim in claims)
-    assert admits(DEVICES[1], Claim(("cpu-1",), State.BUSY, 2.0), claims)
+    is_free = admits(DEVICES[1], Claim(("cpu-1",), State.BUSY, 2.0), claims)
+    assert is_free == all(claim.devices != ("*",) for claim in claims)
     assert describe_wait(CLAIM, DEVICES, claims).startswith("waiting for")
 
 

@@ -6,6 +6,11 @@ from dataclasses import dataclass, replace
 
 from kernlane._devices.device import Device, Need, Pin
 
+EVERY_DEVICE = "*"
+"""In place of a device's key, in the claim for a lease whose devices can't be read."""
+LEASE_PREFIX = "kernlane-lease-"
+"""The start of each lease's name."""
+
 
 class State(str, enum.Enum):
     BUSY = "busy"
@@ -18,6 +23,8 @@ class State(str, enum.Enum):
     WAITING = "waiting"
     RESUMING = "resuming"
     """A parked worker's request for the device."""
+    UNKNOWN = "unknown"
+    """A lease that this release can't understand. It may hold anything, so nothing fits beside it."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,19 @@ class Claim:
     def queued(self) -> bool:
         return self.state in (State.WAITING, State.RESUMING)
 
+    def is_on(self, key: str) -> bool:
+        """`EVERY_DEVICE` spares the shares inside leases, since the unknown lease may be waiting for those to end."""
+        return key in self.devices or (EVERY_DEVICE in self.devices and f" in {LEASE_PREFIX}" not in key)
+
+    def meets(self, waiter: "Claim") -> bool:
+        """Whether this claim is on any of the devices that `waiter` asks for."""
+        return any(map(self.is_on, waiter.devices))
+
+
+def share_key(key: str, lease: str) -> str:
+    """The key of the share of a device that the lease named `lease` holds. All releases must agree on it."""
+    return f"{key} in {lease}"
+
 
 def claim_for(pin: Pin, need: Need, since: float, kept: int = 0) -> Claim:
     """What a process on `pin` that keeps `kept` bytes holds when it starts on something with `need`."""
@@ -63,7 +83,7 @@ def admits(device: Device, request: Claim, others: Sequence[Claim]) -> bool:
     It must fit beside what is held. It may overtake an older waiter only if that waiter would fit beside all that
     have overtaken it, so that a waiter is served, at the latest, when the holders older than itself have finished.
     """
-    here = [claim for claim in others if device.key in claim.devices]
+    here = [claim for claim in others if claim.is_on(device.key)]
     held = [claim for claim in here if not claim.queued]
     older = [claim for claim in here if claim.queued and claim.since < request.since]
     if request.state is State.RESUMING:
@@ -78,7 +98,7 @@ def admits(device: Device, request: Claim, others: Sequence[Claim]) -> bool:
 
 def in_the_way(device: Device, ours: Sequence[Claim], others: Sequence[Claim]) -> int:
     """How many of our idle claims, from the first, must leave `device` for the sake of its oldest waiters."""
-    here = sorted((claim for claim in others if device.key in claim.devices), key=lambda claim: claim.since)
+    here = sorted((claim for claim in others if claim.is_on(device.key)), key=lambda claim: claim.since)
     held = [claim for claim in here if not claim.queued]
     busy = [claim for claim in held if claim.state is State.BUSY]
     leaving = 0
@@ -92,7 +112,7 @@ def in_the_way(device: Device, ours: Sequence[Claim], others: Sequence[Claim]) -
 
 def least_used(devices: Sequence[Device], claims: Sequence[Claim]) -> list[Device]:
     def use(device: Device) -> tuple[bool, int, int]:
-        here = [claim for claim in claims if device.key in claim.devices]
+        here = [claim for claim in claims if claim.is_on(device.key)]
         return any(claim.exclusive for claim in here), len(here), sum(claim.memory for claim in here)
 
     return sorted(devices, key=use)
@@ -122,6 +142,7 @@ def _fit(device: Device, claims: Sequence[Claim]) -> bool:
     present = [claim for claim in ours if claim.state is not State.PARKED]
     return (
         not device.one_process
+        and all(claim.state is not State.UNKNOWN for claim in claims)
         and not (len(present) > 1 and any(claim.exclusive for claim in present))
         and len({claim.capability for claim in ours}) <= 1
         and sum(claim.memory for claim in claims) <= device.memory

@@ -7,6 +7,10 @@ from kernlane._devices.device import Device
 from kernlane._model.units import format_size
 
 _MOST_NAMED = 3
+_FIX_FOR_UNKNOWN = (
+    "A lease that can't be understood counts as held. Upgrade Kernlane if a newer release wrote it. "
+    "Otherwise wait for its owner's command to end, or have its owner delete the file."
+)
 
 
 def describe_amount(claim: Claim) -> str:
@@ -22,9 +26,15 @@ def describe_holder(claim: Claim) -> str:
 
 def describe_wait(waiter: Claim, devices: Sequence[Device], others: Sequence[Claim]) -> str:
     names = ", ".join(f"{device.kind}:{device.id}" for device in devices if device.key in waiter.devices)
-    there = (claim for claim in others if set(claim.devices) & set(waiter.devices))
+    there = (claim for claim in others if claim.meets(waiter))
     ahead = [claim for claim in there if not claim.queued or claim.since < waiter.since]
-    ahead.sort(key=lambda claim: (claim.exclusive, claim.memory), reverse=True)
+    ahead.sort(key=lambda claim: (claim.state is State.UNKNOWN, claim.exclusive, claim.memory), reverse=True)
     named = [f"{describe_amount(claim)} for {describe_holder(claim)}" for claim in ahead[:_MOST_NAMED]]
     more = [f"{len(ahead) - _MOST_NAMED} more"] if len(ahead) > _MOST_NAMED else []
-    return f"waiting for {describe_amount(waiter)} on {names}, behind {'; '.join(named + more)}"
+    wait = f"waiting for {describe_amount(waiter)} on {names}, behind {'; '.join(named + more)}"
+    return f"{wait}. {fix}" if (fix := describe_fix(ahead)) else wait
+
+
+def describe_fix(claims: Sequence[Claim]) -> str | None:
+    """What the user can do, if any of `claims` stands for a lease that can't be understood."""
+    return _FIX_FOR_UNKNOWN if any(claim.state is State.UNKNOWN for claim in claims) else None

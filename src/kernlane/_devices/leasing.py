@@ -1,6 +1,5 @@
 """One lease for one command, and the runs that are started inside a lease."""
 
-import dataclasses
 import json
 import os
 import time
@@ -8,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from kernlane._devices.claims import Claim, State, admits, claim_for, least_used
-from kernlane._devices.describe import describe_wait
+from kernlane._devices.claims import Claim, State, admits, claim_for, least_used, share_key
+from kernlane._devices.describe import describe_holder, describe_wait
 from kernlane._devices.device import Device, Need, Pin, pinned_environment
 from kernlane._devices.ledger import POLL_SECONDS, Lease, Ledger
 from kernlane._devices.meter import Meter
@@ -18,6 +18,12 @@ from kernlane._model.errors import UsageError
 from kernlane._util.text import say_aside
 
 VARIABLE = "KERNLANE_LEASE"
+
+# What `VARIABLE` tells of a device. Release 0.1 refuses any other field, and may run inside this release's lease.
+_FIELDS = (
+    *("kind", "id", "key", "model", "memory", "context", "variable", "selector"),
+    *("one_process", "borrowed", "arch", "multiprocessors"),
+)
 
 
 @contextmanager
@@ -55,7 +61,7 @@ def _place(devices: Sequence[Device], need: Need, since: float, others: Sequence
 def leased_environment(lease: Lease, pin: Pin) -> dict[str, str]:
     """The variables of a process that runs under `lease`."""
     leases = [*_enclosing_leases(os.environ), (lease.path, pin)]
-    described = [[str(path), [dataclasses.asdict(device) for device in devices]] for path, devices in leases]
+    described = [[str(path), [_shared_fields(vars(device)) for device in devices]] for path, devices in leases]
     return {**pinned_environment(pin), VARIABLE: json.dumps(described)}
 
 
@@ -66,7 +72,12 @@ def enclosing_devices(kind: str | None, ledger: Ledger, env: Mapping[str, str]) 
     """
     for path, devices in reversed(_enclosing_leases(env)):
         if devices and kind in (None, devices[0].kind) and (claims := ledger.claims_of(path)):
-            inside = (replace(device, key=f"{device.key} in {path.name}") for device in devices)
+            if claims[0].state is State.UNKNOWN:  # Its share is unknown, and a wait for it would never end.
+                raise UsageError(
+                    f"this command runs inside {describe_holder(claims[0])}. "
+                    "Use one release of Kernlane for both the lease and the command."
+                )
+            inside = (replace(device, key=share_key(device.key, path.name)) for device in devices)
             return tuple(
                 d if claims[0].exclusive else replace(d, memory=claims[0].memory, borrowed=True) for d in inside
             )
@@ -76,6 +87,10 @@ def enclosing_devices(kind: str | None, ledger: Ledger, env: Mapping[str, str]) 
 def _enclosing_leases(env: Mapping[str, str]) -> list[tuple[Path, Pin]]:
     try:
         described = json.loads(env.get(VARIABLE) or "[]")
-        return [(Path(path), tuple(Device(**fields) for fields in devices)) for path, devices in described]
+        return [(Path(path), tuple(Device(**_shared_fields(each)) for each in pin)) for path, pin in described]
     except (ValueError, TypeError) as error:
         raise UsageError(f"{VARIABLE} was not set by this release of Kernlane ({error!r}). Unset it.") from error
+
+
+def _shared_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: fields[name] for name in _FIELDS if name in fields}

@@ -2,6 +2,7 @@
 
 There is no daemon. The kernel drops a lock when its last holder dies, so a dead run's claims free themselves.
 Other users write here too, so what is read is only ever data: no link is followed, and no pid is signalled.
+A live lease that can't be understood counts as held, since a newer release may have written it.
 """
 
 import fcntl
@@ -9,6 +10,7 @@ import json
 import math
 import os
 import pwd
+import reprlib
 import signal
 import stat
 import time
@@ -18,19 +20,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane._devices.claims import Claim, State
+from kernlane._devices.claims import EVERY_DEVICE, LEASE_PREFIX, Claim, State
 from kernlane._model.errors import UsageError
 from kernlane._os.files import locked, try_lock
+from kernlane._os.log import log
 
 VERSION = 1
 POLL_SECONDS = 0.05
 
 # The owner of a sticky folder may delete anyone's file in it, so this has to be one that root owns.
 _DEFAULT_FOLDER = "/dev/shm"
-_PREFIX = "kernlane-lease-"
 _LARGEST_ENTRY = 2**20
 _LONGEST_LABEL = 200
 _STALE_SECONDS = 10.0
+_STORED_STATES = {state.value for state in State} - {State.UNKNOWN.value}
 
 
 class Lease:
@@ -61,6 +64,7 @@ class Ledger:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or Path(os.environ.get("KERNLANE_LOCK_DIR") or _DEFAULT_FOLDER).absolute()
         self._own: set[str] = set()
+        self._logged: set[str] = set()
         try:
             if not self.folder.is_dir():
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -78,12 +82,16 @@ class Ledger:
         """Lock the ledger, and give the live claims of everyone else."""
         with self._locked():
             names = set(os.listdir(self.folder)) - self._own  # noqa: PTH208
-            yield [claim for name in names if name.startswith(_PREFIX) for claim in _read(self.folder / name)]
+            claims = [claim for name in names if name.startswith(LEASE_PREFIX) for claim in _read(self.folder / name)]
+            for label in {claim.label for claim in claims if claim.state is State.UNKNOWN} - self._logged:
+                log.info("counted as held: %s", label)
+                self._logged.add(label)
+            yield claims
 
     def claims_of(self, path: Path) -> list[Claim]:
         """Those of one lease, if it is of this ledger and still lives."""
         with self._locked():
-            return _read(path) if path.parent == self.folder and path.name.startswith(_PREFIX) else []
+            return _read(path) if path.parent == self.folder and path.name.startswith(LEASE_PREFIX) else []
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -96,7 +104,7 @@ class Ledger:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def open(self) -> Lease:
-        lease = Lease(self.folder / f"{_PREFIX}{uuid.uuid4().hex}")
+        lease = Lease(self.folder / f"{LEASE_PREFIX}{uuid.uuid4().hex}")
         self._own.add(lease.path.name)
         return lease
 
@@ -108,38 +116,63 @@ class Ledger:
 
 
 def _read(path: Path) -> list[Claim]:
-    """The claims in a live lease. A dead one is cleared away, and a file that is no lease is passed over."""
+    """The claims in a live lease. A dead lease is cleared away, and a link, folder or pipe is no lease."""
+    try:
+        status = path.lstat()
+    except FileNotFoundError:
+        return []
+    if not stat.S_ISREG(status.st_mode):
+        return []
+    try:
+        content = _content_if_live(path)
+    except OSError as error:  # Nor can its lock be tested, so it has to count as live.
+        return [_unknown(path, status, None, f"it can't be read: {error.strerror}")] if status.st_size else []
+    claims = _parse(content, path, status) if content else []  # A lease is empty until its first claim.
+    return [claim for claim in claims if not claim.queued or time.time() - status.st_mtime < _STALE_SECONDS]
+
+
+def _content_if_live(path: Path) -> bytes | None:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    except OSError:
-        return []
+    except FileNotFoundError:
+        return None
     try:
-        if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-            return []
         if not try_lock(descriptor, fcntl.LOCK_SH):
-            claims = _parse(os.read(descriptor, min(status.st_size, _LARGEST_ENTRY)), status.st_uid)
-            return [claim for claim in claims if not claim.queued or time.time() - status.st_mtime < _STALE_SECONDS]
+            return os.read(descriptor, min(os.fstat(descriptor).st_size, _LARGEST_ENTRY))
         with suppress(FileNotFoundError, PermissionError):  # Only its owner may delete it.
             path.unlink()
-        return []
+        return None
     finally:
         os.close(descriptor)
 
 
-def _parse(content: bytes, uid: int) -> list[Claim]:
+def _parse(content: bytes, path: Path, status: os.stat_result) -> list[Claim]:
     """Fields that a later release adds are passed over, so that different releases can share a host."""
     try:
-        data = json.loads(content)
-        owner = f"{_user_name(uid)}, pid {int(data['pid'])}"
-        return [_parse_claim(entry, owner) for entry in data["claims"]]
-    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
-        return []
+        lease = json.loads(content)
+        entries = lease["claims"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        entries = None
+    if not isinstance(entries, list):
+        return [_unknown(path, status, None, "it is damaged, or in a newer format")]
+    pid = f", pid {lease['pid']}" if type(lease.get("pid")) is int else ""
+    claims = []
+    for entry in entries:
+        try:
+            claim = _parse_claim(entry, lease.get("version"))
+        except ValueError as error:
+            claim = _unknown(path, status, entry, str(error))
+        claims.append(replace(claim, owner=_user_name(status.st_uid) + pid))
+    return claims
 
 
-def _parse_claim(entry: object, owner: str) -> Claim:
+def _parse_claim(entry: object, version: object) -> Claim:
+    if version != VERSION:
+        raise ValueError(f"it has version {reprlib.repr(version)}, and this release reads version {VERSION}")
     match entry:
+        case {"state": str(state)} if state not in _STORED_STATES:
+            raise ValueError(f"it has the unknown state {reprlib.repr(state)}")
         case {
-            "devices": list(devices),
             "state": str(state),
             "since": float(since),
             "resident": int(resident),
@@ -149,12 +182,36 @@ def _parse_claim(entry: object, owner: str) -> Claim:
             "parks": bool(parks),
             "label": str(label),
             "foreign": list(foreign),
-        } if all(type(size) is int and 0 <= size < 2**60 for size in (resident, extra, *foreign)) and math.isfinite(
-            since
-        ):
-            claim = Claim(tuple(map(str, devices)), State(state), since, resident, extra, exclusive, capability, parks)
-            return replace(claim, label=label[:_LONGEST_LABEL], owner=owner, foreign=tuple(foreign))
-    raise ValueError("not a claim")
+        } if all(map(_is_size, (resident, extra, *foreign))) and math.isfinite(since):
+            if (devices := _devices_in(entry)) is not None:
+                claim = Claim(devices, State(state), since, resident, extra, exclusive, capability, parks)
+                return replace(claim, label=label[:_LONGEST_LABEL], foreign=tuple(foreign))
+    raise ValueError("it has a damaged claim")
+
+
+def _unknown(path: Path, status: os.stat_result, entry: object, why: str) -> Claim:
+    """Sole use of the devices that `entry` names, or of every device if that can't be read either."""
+    devices = _devices_in(entry)
+    return Claim(
+        (EVERY_DEVICE,) if devices is None else devices,
+        State.UNKNOWN,
+        status.st_mtime,
+        exclusive=True,
+        label=f"the lease {path}, which can't be understood, as {why}",
+        owner=_user_name(status.st_uid),
+    )
+
+
+def _devices_in(entry: object) -> tuple[str, ...] | None:
+    """Every version of a lease lists its devices' keys in this way, so that older releases can use the others."""
+    match entry:
+        case {"devices": list(keys)} if all(isinstance(key, str) for key in keys):
+            return tuple(keys)
+    return None
+
+
+def _is_size(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**60
 
 
 def _user_name(uid: int) -> str:

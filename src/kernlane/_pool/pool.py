@@ -127,7 +127,7 @@ class Pool:
         """Waiting for this run's own tests is routine, and goes unsaid."""
         now = time.time()
         for waiter in self._scheduler.queue() if now - self._announced_at > _ANNOUNCE_EVERY else ():
-            rivals = [claim for claim in self._crew.others if set(claim.devices) & set(waiter.devices)]
+            rivals = [claim for claim in self._crew.others if claim.meets(waiter)]
             if rivals and now - waiter.since > _ANNOUNCE_AFTER:
                 self._announced_at = now
                 ahead = [*rivals, *self._scheduler.claims().values()]
