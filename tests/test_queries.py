@@ -291,3 +291,15 @@ def test_dynamo_and_torchscript_see_the_real_torchs_functions_as_before(tmp_path
         assert pickle.loads(pickle.dumps(torch.cuda.mem_get_info)) is torch.cuda.mem_get_info
     """
     check(before, script, cwd=tmp_path)
+
+
+def test_the_real_tvms_answers_arrive():
+    check("""
+        queries.install()
+        import tilelang, tvm, tvm_ffi
+        from kernlane._jits.answers import answer_of
+        assert tvm.cpu(0).exist
+        assert any("GetDeviceAttr(" in question for question in queries.asked)
+        version = answer_of(lambda: tvm_ffi.core.String("9.0")).unpack()
+        assert (version, type(version)) == ("9.0", str)
+    """)

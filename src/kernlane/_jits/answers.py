@@ -53,6 +53,8 @@ def answer_of(call: Callable[[], object]) -> Answer:
 
 
 def _portable(value: object, depth: int) -> object:
+    if isinstance(value, str):
+        return str.__str__(value)  # A plain copy: an unpickled tvm_ffi String crashes the process as it is freed.
     return value if _survives_pickling(value) else Snapshot(value, depth)
 
 

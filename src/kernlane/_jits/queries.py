@@ -22,7 +22,6 @@ from kernlane._util.post_import import follow, when_imported
 __tracebackhide__ = True
 
 _Function = Callable[..., Any]
-_VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,8 @@ class Queries:
         self._owner: int | None = None
         self._originals: dict[Query, _Function] = {}
         self._succeeded: dict[_Question, bool] = {}
-        self._cache: dict[tuple[_Question, str | None], Answer] = {}
+        self._cache: dict[tuple[_Question, object], Answer] = {}
+        """By the question, and the devices that were visible."""
         self._helper: Helper | None = None
         self._known_to_helper: set[Query] = set()
         self._lock = threading.RLock()
@@ -135,7 +135,7 @@ class Queries:
         except Exception as error:
             log.info("%s can't go to the query helper: %r", text, error)
             return None
-        key = (question, os.environ.get(_VISIBLE_DEVICES))
+        key = (question, tuple(os.environ.get(vendor.variable) for vendor in VENDORS if vendor.variable))
         with self._lock:
             if self._owner is None:
                 return None
