@@ -21,6 +21,8 @@ VARIABLE = "KERNLANE_COVERAGE_OWNER"
 """A name for the test file that this process and its children serve. Where it is unset, nothing is logged."""
 SHARED = "shared"
 """The owner of what the fork server does, on which every test depends."""
+COLLECTING = "collecting"
+"""The owner of what a process does while it imports every test file, for the workers that are forked from it."""
 
 _EVENTS = frozenset(
     {
@@ -58,6 +60,7 @@ class Reads:
 
     def serve(self, test_file: str | None) -> None:
         """``None`` is a worker that serves no one file."""
+        test_file = SHARED if test_file == COLLECTING else test_file
         named = test_file and test_file != SHARED
         self._owner = hashlib.sha256(os.fsencode(test_file or "")).hexdigest()[:16] if named else test_file
         os.environ[VARIABLE] = self._owner or ""
