@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import STANDINS, WARM_COMMANDS, InlineProject, Project  # noqa: E402
 
-HEAVY_FIXTURES = {"project", "gpu_project", "standin_libraries"}
+HEAVY_FIXTURES = {"project", "module_project", "gpu_project", "standin_libraries"}
 HEAVY_IMPORTS = {"refkernels", "tilelang", "torch", "triton", "harness.Project"}
 
 
@@ -68,6 +68,14 @@ def project(tmp_path):
 def inline(tmp_path, capfd):
     """The same, but its commands run in this process, which makes the test a quick one."""
     project = InlineProject(tmp_path / "my project", capfd)
+    yield project
+    project.close()
+
+
+@pytest.fixture(scope="module")
+def module_project(tmp_path_factory):
+    """A project for a module's fixture, whose one run several tests look at."""
+    project = Project(tmp_path_factory.mktemp("module") / "my project")
     yield project
     project.close()
 

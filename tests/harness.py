@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import importlib.util
 import json
 import os
 import shutil
@@ -57,6 +58,12 @@ def log(line):
 
 def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def cmake_folders():
+    """Where pip's CMake has its real program. The `cmake` on PATH is a Python script that takes 0.15 s to find it."""
+    spec = importlib.util.find_spec("cmake")
+    return [str(Path(spec.origin).with_name("data") / "bin")] if spec and spec.origin else []
 
 
 def eventually(condition):
@@ -163,6 +170,7 @@ class Project:
         self.env |= {"KERNLANE_LOCK_DIR": str(self.ledger), "CUDA_VISIBLE_DEVICES": "", "COLUMNS": "160", "CI": "false"}
         self.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_DEBUG_TEMPROOT": str(root.parent)}
         self.env["PYTHONDONTWRITEBYTECODE"] = "1"  # Tests rewrite a file within a second, which bytecode would miss.
+        self.env["PATH"] = os.pathsep.join([*cmake_folders(), self.env["PATH"]])
         (root / "signals").mkdir(parents=True)
         self.write({"pyproject.toml": "", "signal_box.py": SIGNALS})
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from kernlane._model.errors import UsageError
+from kernlane._plugin.selection.marker import declaration_of
 
-@pytest.fixture(autouse=True)
-def _suite(project):
-    project.write({"examples/gemm/test_gemm.py": "def test_it(): pass"})
+SUITE = {"examples/gemm/test_gemm.py": "def test_it(): pass"}
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,6 @@ def _suite(project):
         ("run --dirs ..", ["--dirs", "'..'", "Choose from: gemm"]),
         ("run --dirs ,", ["--dirs", "names nothing"]),
         ("run exmaples", ["'exmaples'", "Did you mean 'examples'?"]),
-        ("run examples/gemm/test_gemm.py::test_nothing", ["not found", "test_nothing"]),
         ("run --devices cdua", ["--devices", "Did you mean 'cuda'?"]),
         ("run --devices cpu:2x10G", ["--devices cpu:2x10G", "'10G'", "'10GiB'", "'10GB'"]),
         ("run --devices cpu:0x1GiB", ["cpu:2x10GiB"]),
@@ -34,9 +33,6 @@ def _suite(project):
         ("run --runner xdist --retries 1", ["--retries needs the pool"]),
         ("run --workers 0 --timeout 5", ["--timeout needs the pool"]),
         ("run --out pyproject.toml", ["--out", "Name a folder"]),
-        ("run -- --pdb", ["--pdb", "--workers 0"]),
-        ("run -- --no-such-flag", ["--no-such-flag"]),
-        ("run -- -k (", ["-k"]),
         ("run --rounds 0", ["--rounds", "from 1 up"]),
         ("lease", ["no command"]),
         ("lease true", ["'true'", "The command goes after `--`"]),
@@ -46,8 +42,27 @@ def _suite(project):
         ("merge nowhere --out merged", ["nowhere/results.json", "--out"]),
     ],
 )
-def test_command_line(project, args, phrases):
+def test_command_line(inline, args, phrases):
+    inline.write(SUITE)
+    inline.kernlane(*args.split()).expect(4, *phrases)
+
+
+@pytest.mark.parametrize(
+    ("args", "phrases"),
+    [
+        ("run examples/gemm/test_gemm.py::test_nothing", ["not found", "test_nothing"]),
+        ("run -- --pdb", ["--pdb", "--workers 0"]),
+        ("run -- --no-such-flag", ["--no-such-flag"]),
+        ("run -- -k (", ["-k"]),
+    ],
+)
+def test_what_only_pytest_can_refuse(project, args, phrases):
+    project.write(SUITE)
     project.kernlane(*args.split()).expect(4, *phrases)
+
+
+def test_a_fresh_process_exits_with_the_code(project):
+    project.start("run", "--covrage").finish().expect(4, "'--covrage'", "Did you mean '--coverage'?")
 
 
 @pytest.mark.parametrize(
@@ -55,7 +70,6 @@ def test_command_line(project, args, phrases):
     [
         ("[tool.kernlane]\nexmaples = 'x'", ["pyproject.toml:2", "tool.kernlane.exmaples", "Did you mean 'examples'?"]),
         ("[tool.kernlane]\npreload = 'torch'", ["pyproject.toml:2", "'torch'", "a list of strings"]),
-        ("[tool.kernlane]\npreload = ['trch']", ["tool.kernlane.preload", "'trch'"]),
         ("[tool.kernlane]\nbuild = 1", ["tool.kernlane.build is 1", "[tool.kernlane.build]"]),
         ("[tool.kernlane.covrage]\n[tool.kernlane.build]\ntype = 1", ["toml:1", "'coverage'", "toml:3", "in quotes"]),
         (
@@ -67,38 +81,63 @@ def test_command_line(project, args, phrases):
         ("[tool.kernlane", ["pyproject.toml", "TOML"]),
     ],
 )
-def test_config(project, toml, phrases):
-    project.write({"pyproject.toml": toml})
-    project.run().expect(4, *phrases)
+def test_config(inline, toml, phrases):
+    inline.write({**SUITE, "pyproject.toml": toml})
+    inline.run().expect(4, *phrases)
 
 
-@pytest.mark.parametrize("runner", ["pool", "xdist"])
+def test_a_module_to_preload_that_does_not_exist(project):
+    project.write({**SUITE, "pyproject.toml": "[tool.kernlane]\npreload = ['trch']"})
+    project.run().expect(4, "tool.kernlane.preload", "'trch'")
+
+
+def marked(arguments):
+    return f"import pytest\n@pytest.mark.kernlane({arguments})\ndef test_marked(): pass"
+
+
 @pytest.mark.parametrize(
     ("arguments", "phrases"),
     [
         ("memory='31 gigs'", ["'31 gigs'", "'31GiB'"]),
         ("memory=31", ["31 is not a size"]),
         ("memroy='1GiB'", ["Did you mean 'memory'?"]),
-        ("capability='sdma'", ["'sdma' is not declared", "[tool.kernlane.capabilities.sdma]"]),
         ("count=0", ["count is 0"]),
+        ("requires='hopper'", ["test_marked: pytest.mark.kernlane(requires=...): 'hopper' is not a target"]),
     ],
 )
-def test_marker(project, runner, arguments, phrases):
-    project.write(test_a=f"import pytest\n@pytest.mark.kernlane({arguments})\ndef test_marked(): pass")
+def test_marker(pytester, monkeypatch, arguments, phrases):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    pytester.makepyfile(test_a=marked(arguments))
+    [item], _ = pytester.inline_genitems("-p", "kernlane._plugin")
+    with pytest.raises(UsageError) as raised:
+        declaration_of(item)
+    assert all(phrase in str(raised.value) for phrase in ["test_a.py::test_marked", *phrases])
+
+
+@pytest.mark.parametrize("runner", ["pool", "xdist"])
+@pytest.mark.parametrize(
+    ("arguments", "phrases"),
+    [
+        ("memroy='1GiB'", ["Did you mean 'memory'?"]),
+        ("capability='sdma'", ["'sdma' is not declared", "[tool.kernlane.capabilities.sdma]"]),
+    ],
+)
+def test_a_bad_marker_is_the_runs_reason(project, runner, arguments, phrases):
+    project.write(SUITE, test_a=marked(arguments))
     run = project.run("--runner", runner, "--workers", "1")
     assert run.code == 4
     assert all(phrase in run.results["reason"] for phrase in ["test_a.py::test_marked", *phrases])
 
 
 def test_a_damaged_history_is_set_aside_and_a_newer_one_is_left_alone(project):
-    project.write({".kernlane/history.json": '{"version": 1, "mod'})
+    project.write({**SUITE, ".kernlane/history.json": '{"version": 1, "mod'})
     project.run().expect(0, "is damaged")
     assert (project.root / ".kernlane/history.damaged").exists()
     project.write({".kernlane/history.json": '{"version": 2}'})
     project.run().expect(4, "format version 2", "Upgrade")
 
 
-def test_the_coverage_report_never_replaces_a_folder_of_the_users(project):
-    project.write({"coverage/precious.txt": "mine"})
-    project.run("--coverage", "--out", ".").expect(4, "holds other files")
-    assert (project.root / "coverage/precious.txt").exists()
+def test_the_coverage_report_never_replaces_a_folder_of_the_users(inline):
+    inline.write({**SUITE, "coverage/precious.txt": "mine"})
+    inline.run("--coverage", "--out", ".").expect(4, "holds other files")
+    assert (inline.root / "coverage/precious.txt").exists()

@@ -2,8 +2,6 @@
 
 import xml.etree.ElementTree as ET
 
-import pytest
-
 from harness import every_runner, needs, read_lcov
 from samples import NATIVE, bodies, numbered_functions
 
@@ -154,13 +152,13 @@ def test_merging_the_outputs_of_several_runs(project):
     project.kernlane("merge", "a", "b", "--out", "both").expect(3, "b/coverage/lcov.info", "cut short")
 
 
-@pytest.mark.parametrize("order", ["ab", "ba"])
-def test_a_merge_keeps_a_tests_worst_verdict(project, order):
+def test_a_merge_keeps_a_tests_worst_verdict(project):
     for name, body in {"a": "pass", "b": "assert False"}.items():
         project.write(test_a=f"def test_it(): {body}")
         project.run("--out", name)
-    assert project.kernlane("merge", *order, "--out", "both").expect(1).outcomes == {"test_it": "failed"}
-    project.kernlane("merge", *order, "--out", "both", "--coverage").expect(4, "has coverage")
+    for order in ("ab", "ba"):
+        assert project.kernlane("merge", *order, "--out", "both").expect(1).outcomes == {"test_it": "failed"}
+        project.kernlane("merge", *order, "--out", "both", "--coverage").expect(4, "has coverage")
 
 
 def test_a_library_linked_into_the_source_tree_follows_the_flavour(project):

@@ -5,10 +5,13 @@ import shutil
 import subprocess
 import sys
 
+import kernlane
 from harness import REPOSITORY
 from kernlane._os import host
 
 ON_THE_CPU = ("-k", "not default and not schedule")  # The pool would compile these, which plain pytest can't.
+# Each test file imports torch afresh, so the small size takes one folder. This one has two files and several kernels.
+EXAMPLES = "examples" if kernlane.size() == "full" else "examples/decode_layer"
 
 
 def covered_by_plain_tools(root, env):
@@ -39,7 +42,7 @@ def covered_by_plain_tools(root, env):
 
 
 def test_every_runner_covers_the_same_lines_as_plain_tools(project):
-    for folder in ("csrc", "src/refkernels", "examples"):
+    for folder in ("csrc", "src/refkernels", EXAMPLES):
         shutil.copytree(REPOSITORY / folder, project.root / folder, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(REPOSITORY / "CMakeLists.txt", project.root)
     project.env["CI"] = "true"  # For the small size.

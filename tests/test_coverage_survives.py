@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+import kernlane
 from harness import needs
 from kernlane._coverage.gcda import Counts
 from samples import NATIVE, bodies, numbered_functions
@@ -125,10 +126,11 @@ def test_a_fork_that_is_terminated_at_once_does_end(project):
 
 
 def test_pools_never_hang_as_they_terminate(project):
+    [pools] = kernlane.shape(150)
     project.write(
-        test_a="""
+        test_a=f"""
         import multiprocessing, pytest, signal_box
-        @pytest.mark.parametrize("i", range(150))
+        @pytest.mark.parametrize("i", range({pools}))
         def test_it(i):
             with multiprocessing.get_context("fork").Pool(3) as pool: pool.map(abs, [i])
         """

@@ -9,6 +9,7 @@ import sys
 import pytest
 import yaml
 
+import kernlane
 from harness import REPOSITORY
 from kernlane._cli.parser import COMMANDS, parser_for, split_at_dashes
 from kernlane._commands.bench.comparison import Benchmark, Comparison, Finding
@@ -106,7 +107,17 @@ def commands(text):
     return [line for line in lines if re.match(r"(for .* do )?kernlane |nox -s examples", line)]
 
 
-@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if commands(text)], ids=lambda page: page.stem)
+def test_every_command_in_a_block_has_the_flags_that_it_is_given():
+    """The small size runs only the README's commands."""
+    for command, words in re.findall(r"kernlane (\w+)(.*)", "\n".join(commands("".join(PAGES.values())))):
+        known = FLAGS[command] | (FLAGS["run"] if command == "repro" else set())
+        assert set(re.findall(r"--[a-z-]+", words.partition("-- ")[0])) <= known, words
+
+
+RUN_AT_THIS_SIZE = list(PAGES) if kernlane.size() == "full" else [REPOSITORY / "README.md"]
+
+
+@pytest.mark.parametrize("page", [page for page in RUN_AT_THIS_SIZE if commands(PAGES[page])], ids=lambda p: p.stem)
 def test_the_commands_run(project, page):
     test = "import lib\ndef test_tile(): assert lib.COST"
     project.write(

@@ -83,8 +83,8 @@ def test_cmake_files_in_a_subfolder_and_submodules(project):
     assert project.run("tests", "--coverage").expect(0).covered >= project.marked_lines("hit")
 
 
-def test_the_projects_own_requirements(project):
-    project.configure(
+def test_the_projects_own_requirements(inline):
+    inline.configure(
         """
         build-system.requires = ["nanobind"]
         project.name = "My_Lib"
@@ -93,11 +93,11 @@ def test_the_projects_own_requirements(project):
         dependency-groups = {test = [{include-group = "Base"}, "my.lib"], base = ["hypothesis"]}
         """
     )
-    init(project)
-    assert own_requirements(load_project(project.root)) == ["nanobind", "numpy", "triton", "scipy", "hypothesis"]
-    project.write({"pyproject.toml": "[tool.kernlane.environment]\nextras = ['tset']"})
+    init(inline)
+    assert own_requirements(load_project(inline.root)) == ["nanobind", "numpy", "triton", "scipy", "hypothesis"]
+    inline.write({"pyproject.toml": "[tool.kernlane.environment]\nextras = ['tset']"})
     with pytest.raises(UsageError, match="the project has no 'tset'"):
-        own_requirements(load_project(project.root))
+        own_requirements(load_project(inline.root))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_kernlane_is_installed_from_where_this_copy_came(tmp_path, monkeypatch, 
     assert source.requirement() == f"kernlane[lanes] @ {url}"
 
 
-def test_the_workflows_have_the_steps_that_this_repository_tests(project):
+def test_the_workflows_have_the_steps_that_this_repository_tests(inline):
     def commands(path):
         jobs = yaml.safe_load(path.read_text())["jobs"].values()
         steps = (
@@ -129,9 +129,9 @@ def test_the_workflows_have_the_steps_that_this_repository_tests(project):
         )
         return [step["run"].replace("ci/with-tools ", "").replace("ci/", "") for step in steps if "run" in step]
 
-    init(project)
+    init(inline)
     for ours in (REPOSITORY / ".github/workflows").iterdir():
-        assert commands(project.root / f".github/workflows/kernlane-{ours.name}") == commands(ours)
+        assert commands(inline.root / f".github/workflows/kernlane-{ours.name}") == commands(ours)
 
 
 @pytest.mark.parametrize(

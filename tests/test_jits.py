@@ -42,6 +42,7 @@ def test_variables_that_are_read_at_import(module, variable, read):
     assert libraries.read_at_import(module, variable) is read
 
 
+@pytest.mark.not_quick
 def test_tritons_warm_up_hashes_its_files_and_imports_nothing():
     script = """
         import sys, triton

@@ -27,12 +27,13 @@ NOXFILE = """
 """
 
 
-@pytest.fixture(autouse=True)
-def _project(project):
+@pytest.fixture
+def project(project):
     project.write({"noxfile.py": NOXFILE, "tasks.py": "from kernlane.tasks import namespace"})
     for name in ("gemm", "norm", "rope"):
         tests = f"import {name}\ndef test_{name}(): pass\ndef test_{name}_slow(): pass"
         project.write({f"examples/{name}/test_it.py": tests, f"examples/{name}/{name}.py": "x = 1"})
+    return project
 
 
 def nox(project, *args):

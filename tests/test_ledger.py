@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import kernlane
 from harness import eventually
 from kernlane._devices.claims import Claim, State, admits
 from kernlane._devices.describe import describe_wait
@@ -149,7 +150,8 @@ def take_leases(ledger_folder, witness, row, seed):
 
 
 @pytest.mark.not_quick
-def test_32_processes_take_2000_leases_under_random_kills(tmp_path):
+def test_32_processes_take_leases_under_random_kills(tmp_path):
+    [leases] = kernlane.shape(2000)
     chance, witness, fork = random.Random(0), Witness(tmp_path, 32), multiprocessing.get_context("fork")
 
     def start(row):
@@ -159,7 +161,7 @@ def test_32_processes_take_2000_leases_under_random_kills(tmp_path):
 
     processes = [start(row) for row in range(32)]
     try:
-        for granted in range(20, 2001, 20):
+        for granted in range(20, leases + 1, 20):
             eventually(lambda granted=granted: len(witness.grants()) >= granted)
             assert all(process.is_alive() for process in processes)
             witness.kill(row := chance.randrange(32), processes[row])

@@ -4,7 +4,6 @@ import unicodedata
 
 import pytest
 
-from kernlane._cli.main import main
 from kernlane._config.settings import load_project
 from kernlane._model.units import parse_size
 from kernlane._selection.examples import find_examples
@@ -13,17 +12,18 @@ EXAMPLE, TEST = "examples/café au lait/run.py", "examples/café au lait/test_ru
 HEAD = "version: 1\nmappings:\n"
 PLAIN = f"{HEAD}  {EXAMPLE}: {TEST}\n"
 SETTINGS = '[tool.kernlane]\nmanifest = "ci/m.yaml"\n'
+FILES = {"pyproject.toml": SETTINGS, EXAMPLE: "", TEST: "", "ci/m.yaml": PLAIN}
 
 
 @pytest.fixture
-def check(project, monkeypatch, capsys):
-    project.write({"pyproject.toml": SETTINGS, EXAMPLE: "", TEST: "", "ci/m.yaml": PLAIN})
-    monkeypatch.chdir(project.root)
+def check(inline):
+    inline.write(FILES)
 
     def check(manifest=None):
         if manifest is not None:
-            (project.root / "ci/m.yaml").write_bytes(manifest.encode() if isinstance(manifest, str) else manifest)
-        return main(["check"]), "".join(capsys.readouterr())
+            (inline.root / "ci/m.yaml").write_bytes(manifest.encode() if isinstance(manifest, str) else manifest)
+        run = inline.kernlane("check")
+        return run.code, run.output
 
     return check
 
@@ -44,9 +44,9 @@ def check(project, monkeypatch, capsys):
         f'{{"version": 1, "mappings": {{"{EXAMPLE}": "{TEST}"}}}}',
     ],
 )
-def test_the_same_manifest_however_it_is_saved(project, check, manifest):
+def test_the_same_manifest_however_it_is_saved(inline, check, manifest):
     assert check(manifest)[0] == 0
-    assert find_examples(load_project(project.root)).tested == {project.root / EXAMPLE: project.root / TEST}
+    assert find_examples(load_project(inline.root)).tested == {inline.root / EXAMPLE: inline.root / TEST}
 
 
 BOMB = "version: 1\nmappings:\n  a: &a [x, x]\n" + "".join(
@@ -106,27 +106,27 @@ def test_what_is_unclear_is_refused_with_its_place(check, manifest, message):
         ("", ["examples/a/test_lost.py"], "examples/a/test_lost.py: no entry of the manifest names this test"),
     ],
 )
-def test_each_problem_fails_the_check(project, check, entries, files, message):
-    project.write(dict.fromkeys(files, ""))
-    (project.root / "out").symlink_to(project.root.parent)
+def test_each_problem_fails_the_check(inline, check, entries, files, message):
+    inline.write(dict.fromkeys(files, ""))
+    (inline.root / "out").symlink_to(inline.root.parent)
     code, output = check(f"{PLAIN}{entries}\n")
     assert (code, message in output, "found 1 problem" in output) == (12, True, True), output
 
 
-def test_a_run_refuses_a_duplicate(project, check):
-    check(f"{PLAIN}  {EXAMPLE}: other.py\n")
+def test_a_run_refuses_a_duplicate(project):
+    project.write({**FILES, "ci/m.yaml": f"{PLAIN}  {EXAMPLE}: other.py\n"})
     project.run().expect(4, "is a duplicate")
 
 
-def test_helpers_scripts_and_ignored_files_are_accounted_for(project, check):
-    project.configure("[tool.kernlane.scripts]\npaths = ['.\\examples\\b\\go.sh']\nignore = ['examples/*/bench_*.py']")
-    project.write({EXAMPLE: "from util.tiles import x\nimport os, shapes", "examples/b/go.sh": "python inner.py"})
+def test_helpers_scripts_and_ignored_files_are_accounted_for(inline, check):
+    inline.configure("[tool.kernlane.scripts]\npaths = ['.\\examples\\b\\go.sh']\nignore = ['examples/*/bench_*.py']")
+    inline.write({EXAMPLE: "from util.tiles import x\nimport os, shapes", "examples/b/go.sh": "python inner.py"})
     names = ("util/tiles.py", "café au lait/shapes.py", "b/inner.py", "b/bench_a.py", "b/conftest.py", "b/data.txt")
-    project.write({f"examples/{name}": "" for name in names} | {"tests/test_run.py": ""})
+    inline.write({f"examples/{name}": "" for name in names} | {"tests/test_run.py": ""})
     code, output = check()
     assert (code, "a test for 1 example, and 1 script will run" in output) == (0, True), output
     assert f"warning: {TEST} and tests/test_run.py have the same name" in output
-    assert not (project.root / ".kernlane").exists()
+    assert not (inline.root / ".kernlane").exists()
 
 
 @pytest.mark.parametrize(
@@ -136,10 +136,10 @@ def test_helpers_scripts_and_ignored_files_are_accounted_for(project, check):
         b"[tool.kernlane]  # ours\nmanifest = '.\\ci\\m.yaml'\nexamples = './examples/'\n",
     ],
 )
-def test_the_same_settings_however_they_are_saved(project, check, settings):
-    before = load_project(project.root).settings
-    (project.root / "pyproject.toml").write_bytes(settings)
-    assert (load_project(project.root).settings, check()[0]) == (before, 0)
+def test_the_same_settings_however_they_are_saved(inline, check, settings):
+    before = load_project(inline.root).settings
+    (inline.root / "pyproject.toml").write_bytes(settings)
+    assert (load_project(inline.root).settings, check()[0]) == (before, 0)
 
 
 @pytest.mark.parametrize(
@@ -155,8 +155,8 @@ def test_the_same_settings_however_they_are_saved(project, check, settings):
         pytest.param("#" * 2**20, 4, "is over 1 MiB", id="large"),
     ],
 )
-def test_bad_settings(project, check, settings, code, message):
-    project.configure(settings)
+def test_bad_settings(inline, check, settings, code, message):
+    inline.configure(settings)
     actual, output = check()
     assert (actual, message in output) == (code, True), output
 

@@ -1,3 +1,5 @@
+from itertools import chain
+
 import pytest
 
 from harness import every_runner
@@ -52,10 +54,10 @@ def suite(project):
     return project
 
 
-@pytest.mark.parametrize("exclusion", [*EXCLUSIONS, "--deselect=./tests/test_a.py"])
-def test_an_exclusion_that_matches_nothing_is_an_error_when_typed(suite, exclusion):
-    flag, value = exclusion.split("=")
-    suite.run("--", flag, value).expect(4, f"{flag} {value!r} matches nothing")
+def test_an_exclusion_that_matches_nothing_is_an_error_when_typed(suite):
+    typed = [exclusion.split("=") for exclusion in (*EXCLUSIONS, "--deselect=./tests/test_a.py")]
+    errors = [f"{flag} {value!r} matches nothing. Correct it" for flag, value in typed]
+    suite.run("--", *chain.from_iterable(typed)).expect(4, *errors)
 
 
 def test_and_a_warning_in_an_ini_file(suite):

@@ -262,6 +262,7 @@ def test_a_hung_helper_dies_with_its_parent_though_another_fork_lives(fakes):
         assert has_ended()
 
 
+@pytest.mark.not_quick
 @pytest.mark.parametrize("before", ["", "import torch._dynamo; torch._dynamo.trace_rules.get_torch_obj_rule_map()"])
 def test_dynamo_and_torchscript_see_the_real_torchs_functions_as_before(tmp_path, before):
     (tmp_path / "model.py").write_text(

@@ -73,11 +73,6 @@ def test_a_wrong_marker_fails_the_compile_only_lane(project):
     assert "tcgen05" in wrong[1]["message"].partition("\n")[0]
 
 
-def test_a_bad_marker(project):
-    project.write(test_a="import pytest\n@pytest.mark.kernlane(requires='hopper')\ndef test_a(): pass")
-    project.run().expect(4, "test_a.py::test_a: pytest.mark.kernlane(requires=...): 'hopper' is not a target")
-
-
 SCOPES = """
     import functools, kernlane, toyjit
     remembered = functools.cache(lambda: toyjit.target())

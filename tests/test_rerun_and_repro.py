@@ -1,5 +1,6 @@
 """``--rerun-failed``, ``kernlane repro``, and what a failure says of how to repeat it."""
 
+import copy
 import json
 import shlex
 
@@ -21,10 +22,18 @@ TESTS = """
 BROKEN = "test_a[it's $(broken)]"
 
 
-@pytest.fixture(autouse=True)
-def _project(project):
+@pytest.fixture
+def project(project):
     project.write(test_a=TESTS)
     project.commit()
+    return project
+
+
+@pytest.fixture(scope="module")
+def results_of_a_run(module_project):
+    module_project.write(test_a=TESTS)
+    module_project.commit()
+    return module_project.run().results
 
 
 def test_rerun_failed_runs_just_those_and_then_nothing(project):
@@ -88,8 +97,8 @@ def test_repro_repeats_a_shard_elsewhere_and_says_what_differs(project):
         ({"dirs": ["../.."]}, 4),
     ],
 )
-def test_repro_executes_nothing_from_the_file(project, flags, code):
-    results = project.run().results
+def test_repro_executes_nothing_from_the_file(project, results_of_a_run, flags, code):
+    results = copy.deepcopy(results_of_a_run)
     results["origin"]["flags"] |= flags
     results["origin"]["commit"] = "\x1b[2J"
     project.write({"out/r.json": json.dumps(results), "precious/file": "", "arguments": "x\n-pevil"})
@@ -102,9 +111,9 @@ def test_repro_executes_nothing_from_the_file(project, flags, code):
 @pytest.mark.parametrize(
     "text", ["", "[]", '{"version": 1, "exit_code": 1, "tests": [{"id": 1, "outcome": "failed"}]}']
 )
-def test_a_file_that_is_not_results(project, text):
-    project.write({"r.json": text})
-    project.kernlane("repro", "r.json").expect(4, "not a whole results file")
+def test_a_file_that_is_not_results(inline, text):
+    inline.write({"r.json": text})
+    inline.kernlane("repro", "r.json").expect(4, "not a whole results file")
 
 
 def test_no_secret_reaches_a_report(project):

@@ -136,5 +136,5 @@ def test_the_gate_is_for_the_shards_together(suite, gate, code):
 
 
 @pytest.mark.parametrize("shard", ["0/2", "3/2", "2", "a/b"])
-def test_a_bad_shard(project, shard):
-    project.run("--shard", shard).expect(4, "Write 2/4")
+def test_a_bad_shard(inline, shard):
+    inline.run("--shard", shard).expect(4, "Write 2/4")

@@ -1,6 +1,7 @@
 """Spelling targets, which GPU runs which, and what the compilers know."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -37,11 +38,35 @@ def test_which_gpus_run_a_target(code, gpus):
     assert [gpu for gpu in every if parse_target(code).runs_on(parse_target(gpu))] == gpus.split()
 
 
-def test_shared_memory():
-    limits = {"sm_75": 64, "sm_80": 163, "sm_89": 99, "sm_90a": 227, "sm_100a": 227, "sm_120": 99}
-    assert {name: Gpu.typical(parse_target(name)).shared_memory // 1024 for name in limits} == limits
+# Prints the most KiB of shared memory that the toolkit's occupancy calculator allows one multiprocessor.
+CALCULATOR = """
+#include <cstdio>
+#include <cstdlib>
+#include <cuda_occupancy.h>
+int main(int, char **words) {
+    cudaOccDeviceProp gpu;
+    gpu.computeMajor = atoi(words[1]);
+    gpu.computeMinor = atoi(words[2]);
+    size_t most = 0;
+    for (size_t bytes = 1; cudaOccAlignUpShmemSizeVoltaPlus(&bytes, &gpu) == CUDA_OCC_SUCCESS; bytes++) most = bytes;
+    printf("%zu", most / 1024);
+}
+"""
 
 
+@pytest.mark.not_quick
+@needs("nvcc")
+def test_shared_memory_is_what_the_cuda_toolkit_says(tmp_path):
+    (tmp_path / "a.cpp").write_text(CALCULATOR)
+    subprocess.run(["nvcc", "--cudart=none", "a.cpp"], cwd=tmp_path, check=True)
+    targets = list(map(parse_target, ("sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90a", "sm_100a", "sm_120")))
+    for target in (target for target in targets if not why_unable(shutil.which("nvcc"), target)):
+        whole = int(subprocess.check_output([tmp_path / "a.out", *map(str, target.capability)]))
+        reserved = 1 if target.major >= 8 else 0  # Since Ampere, the driver keeps 1 KiB for each block.
+        assert Gpu.typical(target).shared_memory == (whole - reserved) * 1024, target
+
+
+@pytest.mark.not_quick
 @pytest.mark.parametrize("program", [pytest.param(name, marks=needs(name)) for name in ("nvcc", "ptxas")])
 def test_a_real_compiler_is_asked(program):
     assert why_unable(shutil.which(program), parse_target("sm_80")) is None

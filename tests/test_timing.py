@@ -5,7 +5,6 @@ import random
 from types import SimpleNamespace
 
 import pytest
-import torch
 
 from kernlane._commands.bench.comparison import Finding
 from kernlane._commands.bench.interval import speed_up, student_t
@@ -33,9 +32,10 @@ def test_plain_pytest_shows_the_median_and_a_run_only_calls(project):
     project.start_module("pytest", "-p", "kernlane").finish().expect(0, "2.00 ms  test_speed.py::test_kernel")
 
 
+@pytest.mark.not_quick
 def test_on_a_device_the_cache_is_flushed_before_each_pair_of_events(monkeypatch):
     """The stand-in is a stream that logs its work, and counts 100 µs for a flush and 300 µs for the kernel."""
-    stream = []
+    torch, stream = pytest.importorskip("torch"), []
 
     class Event:
         def __init__(self, enable_timing):

@@ -28,8 +28,8 @@ NOXFILE = """
 """
 
 
-@pytest.fixture(autouse=True)
-def _project(project):
+@pytest.fixture
+def project(project):
     project.write(
         noxfile=NOXFILE, lib="x = 1", test_a="import lib\ndef test_a(): pass\ndef test_b():\n    assert lib.x"
     )
@@ -41,6 +41,7 @@ def _project(project):
         project.write({f"ci/{name}": f'#!/bin/sh\nexec {command} "$@"\n'})
         (project.root / "ci" / name).chmod(0o755)
     project.commit()
+    return project
 
 
 def run_steps(project, job, context):
@@ -117,15 +118,15 @@ def test_the_matrix_has_each_lanes_runner(project):
         ("failure", "", ["label create nightly-failure", "issue create --label"]),
     ],
 )
-def test_the_nightly_keeps_one_issue(project, result, open_issue, calls):
-    project.write(
+def test_the_nightly_keeps_one_issue(inline, result, open_issue, calls):
+    inline.write(
         {"bin/gh": f'#!/bin/sh\nif [ "$2" = list ]; then echo {open_issue}; else echo "$1 $2 $3" >>signals/log; fi'}
     )
-    (project.root / "bin/gh").chmod(0o755)
-    project.env["PATH"] = f"{project.root / 'bin'}:{project.env['PATH']}"
+    (inline.root / "bin/gh").chmod(0o755)
+    inline.env["PATH"] = f"{inline.root / 'bin'}:{inline.env['PATH']}"
     context = dict.fromkeys(("github.token", "github.repository", "github.server_url", "github.run_id"), "x")
-    assert run_steps(project, WORKFLOWS["nightly"]["jobs"]["issue"], {**context, "needs.lanes.result": result})[0]
-    assert project.log == calls
+    assert run_steps(inline, WORKFLOWS["nightly"]["jobs"]["issue"], {**context, "needs.lanes.result": result})[0]
+    assert inline.log == calls
 
 
 FAKE_GH = """#!/bin/bash
@@ -158,19 +159,19 @@ def github_answers(project, **answers):
         ("write", None, None, False),
     ],
 )
-def test_a_comment_needs_a_maintainer_who_saw_the_commit(project, permission, origin, pushed_at, approved):
+def test_a_comment_needs_a_maintainer_who_saw_the_commit(inline, permission, origin, pushed_at, approved):
     pull = {"head": {"sha": "abc", "repo": {"full_name": origin, "pushed_at": pushed_at}}, "base": {"sha": "def"}}
-    context = github_answers(project, permission={"permission": permission}, pull=pull)
-    assert run_steps(project, COMMENTS["approve"], context)[0] == approved
-    assert project.told("GITHUB_OUTPUT") == ("commit=abc\nbase=def\n" if approved else None)
+    context = github_answers(inline, permission={"permission": permission}, pull=pull)
+    assert run_steps(inline, COMMENTS["approve"], context)[0] == approved
+    assert inline.told("GITHUB_OUTPUT") == ("commit=abc\nbase=def\n" if approved else None)
 
 
 @needs("jq")
-def test_re_test_reruns_each_workflows_latest_failure(project):
+def test_re_test_reruns_each_workflows_latest_failure(inline):
     runs = [(1, "a", "failure"), (2, "a", "success"), (3, "b", "failure"), (4, "c", "")]
     runs = [dict(zip(("databaseId", "workflowName", "conclusion"), run, strict=True)) for run in runs]
-    assert run_steps(project, COMMENTS["re-test"], github_answers(project, runs=runs))[0]
-    assert project.log[1:] == ["run rerun 3 --failed"]
+    assert run_steps(inline, COMMENTS["re-test"], github_answers(inline, runs=runs))[0]
+    assert inline.log[1:] == ["run rerun 3 --failed"]
 
 
 def test_regression_perf_posts_the_table(project):
