@@ -53,7 +53,7 @@ def test_the_reference_has_what_exists_and_nothing_else():
     settings = {f"devices.POOL{name}" if name[0] == "." else name for name in first_cells("Settings")}
     assert settings == {*keys(Settings()), *nested}
     assert first_cells("kernlane run") == FLAGS["run"]
-    assert first_cells("kernlane bench") == FLAGS["bench"] - {"--dirs", "--devices", "--timeout", "--time-limit"}
+    assert first_cells("kernlane bench") == FLAGS["bench"]
     others = re.findall(r"^\| `kernlane (\w+)(.*?)`", REFERENCE, re.MULTILINE)
     documented = {command: set(re.findall(r"--[a-z-]+", usage)) for command, usage in others}
     assert documented == {command: FLAGS[command] for command in COMMANDS.keys() - {"run", "bench"}}

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from invoke.collection import Collection
 from invoke.context import Context
@@ -14,9 +15,12 @@ from invoke.tasks import task
 
 from kernlane._cli.invocation import call_kernlane, flags
 from kernlane._cli.lane_venv import shared_python
-from kernlane._cli.parser import split_at_dashes
+from kernlane._cli.parser import parser_for, split_at_dashes
+from kernlane._cli.request_task import request_task
+from kernlane._config.lanes import folder_name
 from kernlane._config.settings import Project, load_project
 from kernlane._model.errors import ExitCode, KernlaneError, UsageError
+from kernlane._model.request import BenchRequest, RunRequest
 
 __all__ = ["beside", "namespace"]
 
@@ -27,52 +31,15 @@ def build(_context: Context, coverage: bool = False) -> None:
     _call(lambda _project: ["build", *flags({"coverage": coverage})])
 
 
-@task(iterable=["dirs"], auto_shortflags=False, help={"dirs": "Folders of the examples, as a,b or repeated."})
-def device_test(
-    _context: Context,
-    dirs: list[str],
-    devices: str | None = None,
-    runner: str | None = None,
-    workers: str | None = None,
-    isolate: str | None = None,
-    timeout: str | None = None,
-    time_limit: str | None = None,
-    retries: str | None = None,
-    seed: str | None = None,
-    coverage: bool = False,
-    coverage_sources: str | None = None,
-    fail_under: str | None = None,
-    compile_only: str | None = None,
-    compile_ahead: bool = False,
-    size: str | None = None,
-    max_cases: str | None = None,
-    manual: str | None = None,
-    shard: str | None = None,
-    changed: str | None = None,
-    rerun_failed: str | None = None,
-    tests_of: str | None = None,
-    rounds: str | None = None,
-    skip_golden: bool = False,
-    no_build: bool = False,
-    out: str | None = None,
-    collect: str | None = None,
-) -> None:
+@request_task(RunRequest, without=["paths"])
+def device_test(options: Mapping[str, Any]) -> None:
     """Run the examples, with the flags of `kernlane run`. Arguments after `--` go to pytest."""
-    options = {name: value for name, value in locals().items() if not name.startswith("_")}
-    # Invoke's own remainder is one string, which has lost the quoting of -k "a and b".
-    pytest_args = split_at_dashes(sys.argv)[1]
 
     def args(project: Project) -> list[str]:
         examples = os.path.relpath(project.root / project.settings.examples)
-        default = os.path.relpath(
-            project.state / "out" / f"device-test{f'-{shard}' if shard else ''}".replace("/", "of")
-        )
-        return [
-            "run",
-            examples,
-            *flags({**options, "out": out or default}),
-            *(["--", *pytest_args] if pytest_args else []),
-        ]
+        shard = parser_for("run").parse(flags({"shard": options["shard"] or None})).shard
+        out = options["out"] or os.path.relpath(project.state / "out" / folder_name("device-test", shard))
+        return ["run", examples, *flags({**options, "out": out}), *_for_pytest()]
 
     _call(args)
 
@@ -122,25 +89,10 @@ def repro(_context: Context, results: str, dry_run: bool = False) -> None:
     _call(lambda _project: ["repro", results, *flags({"dry_run": dry_run})])
 
 
-@task(auto_shortflags=False, iterable=["paths", "dirs"], help={"base": "The revision to compare with."})
-def bench(
-    _context: Context,
-    base: str,
-    paths: list[str],
-    dirs: list[str],
-    threshold: str | None = None,
-    max_rounds: str | None = None,
-    devices: str | None = None,
-    count: str | None = None,
-    size: str | None = None,
-    timeout: str | None = None,
-    time_limit: str | None = None,
-    out: str | None = None,
-) -> None:
+@request_task(BenchRequest)
+def bench(options: Mapping[str, Any]) -> None:
     """Compare the kernels' speed with another revision's, with the flags of `kernlane bench`."""
-    options = {name: value for name, value in locals().items() if name not in ("_context", "paths")}
-    pytest_args = split_at_dashes(sys.argv)[1]
-    _call(lambda _project: ["bench", *paths, *flags(options), *(["--", *pytest_args] if pytest_args else [])])
+    _call(lambda _project: ["bench", *options["paths"], *flags({**options, "paths": None}), *_for_pytest()])
 
 
 @task
@@ -181,6 +133,12 @@ def beside(module: Mapping[str, object]) -> Collection:
     collection = Collection.from_module(own)
     collection.add_collection(namespace, "kernlane")
     return collection
+
+
+def _for_pytest() -> list[str]:
+    """Invoke's own remainder is one string, which has lost the quoting of ``-k "a and b"``."""
+    pytest_args = split_at_dashes(sys.argv)[1]
+    return ["--", *pytest_args] if pytest_args else []
 
 
 def _call(make_args: Callable[[Project], Sequence[str]]) -> None:

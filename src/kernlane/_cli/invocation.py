@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kernlane._model.flags import spelling_of
 from kernlane._os.signals import call
 
 
@@ -12,7 +13,7 @@ def flags(options: Mapping[str, object]) -> list[str]:
     """``time_limit=600`` gives ``--time-limit 600``, ``coverage=True`` a bare flag, and a list ``a,b``."""
     words = []
     for name, value in options.items():
-        flag = f"--{name.replace('_', '-')}"
+        flag = spelling_of(name)
         if value is True:
             words.append(flag)
         elif isinstance(value, list | tuple):

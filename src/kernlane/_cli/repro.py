@@ -16,16 +16,12 @@ from kernlane._config.settings import Project
 from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
 from kernlane._model.errors import KernlaneError, UsageError
-from kernlane._model.request import RunRequest
+from kernlane._model.flags import Trait
+from kernlane._model.request import RunRequest, given_in, restate
 from kernlane._model.results import Origin, Results, read_results
 from kernlane._util.text import say
 
-_REPEATED = (
-    *("dirs", "devices", "runner", "workers", "isolate", "timeout", "time_limit", "retries", "coverage", "fail_under"),
-    *("coverage_sources", "compile_only", "compile_ahead", "size", "max_cases", "manual", "rounds", "skip_golden"),
-    "collect",
-)
-# Others can load code, as -p does, or write and delete files, as --junitxml and --basetemp do.
+# Other arguments of pytest can load code, as -p does, or write and delete files, as --junitxml and --basetemp do.
 _PYTEST_SWITCHES = re.compile(r"-[xqvsl]+|-r[a-zA-Z]+|--(exitfirst|showlocals|strict-markers|runxfail)")
 _PYTEST_VALUED = ("-k", "-m", "--maxfail", "--tb", "--durations", "--deselect", "--ignore", "--ignore-glob")
 
@@ -42,14 +38,8 @@ def repro_args(project: Project, file: Path, added: Sequence[str]) -> list[str]:
         if parser_for("run").parse(own).paths
         else [_inside(project.root, path, file) for path in _strings(flags.get("paths"))]
     )
-    for name in _REPEATED:
-        if (value := flags.get(name)) not in (None, [], getattr(RunRequest(), name)) or (name == "size" and value):
-            text = ",".join(_strings(value)) if isinstance(value, list) else str(value)
-            args.append(f"--{name.replace('_', '-')}{'' if value is True else f'={text}'}")
-    args.append(f"--seed={str(results.seed).lower()}")
-    if any(map(flags.get, ("shard", "changed", "rerun_failed", "tests_of"))) or (
-        results.tests and flags.get("pytest_args")
-    ):
+    args += map("=".join, restate({**flags, "seed": results.seed}, Trait.IN_REPRO))
+    if given_in(flags, Trait.PARTIAL) or (results.tests and flags.get("pytest_args")):
         args.append(f"--tests-of={file}")
     for_pytest, refused = _sift(_strings(flags.get("pytest_args")))
     if refused:

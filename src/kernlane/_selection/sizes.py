@@ -8,11 +8,11 @@ from typing import Generic, TypeVar
 
 from kernlane._config.settings import SizeSettings, load_project
 from kernlane._model.errors import UsageError
+from kernlane._model.request import SIZES
 from kernlane._selection.sampling import choose
 
 _T = TypeVar("_T")
 
-SIZES = ("small", "full")
 _SIGNS_OF_CI = (
     *("GITHUB_ACTIONS", "GITLAB_CI", "BUILDKITE", "CIRCLECI", "TRAVIS", "TF_BUILD", "JENKINS_URL"),
     *("TEAMCITY_VERSION", "CODEBUILD_BUILD_ID", "BITBUCKET_BUILD_NUMBER"),

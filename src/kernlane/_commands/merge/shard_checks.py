@@ -6,23 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kernlane._model.errors import UsageError
+from kernlane._model.flags import Trait, flags_of
+from kernlane._model.request import RunRequest
 from kernlane._model.results import Results
 
 Runs = Mapping[Path, Results]
-
-# Shards of one lane agree on these, and on the kind of device. pytest's arguments may name a file for each shard.
-_OF_A_LANE = (
-    "paths",
-    "dirs",
-    "size",
-    "seed",
-    "coverage",
-    "compile_only",
-    "max_cases",
-    "manual",
-    "changed",
-    "skip_golden",
-)
 
 
 def check_one_commit(runs: Runs) -> None:
@@ -37,12 +25,17 @@ def whole_lanes(runs: Runs) -> list[Runs]:
     sharded: dict[str, dict[Path, Results]] = defaultdict(dict)
     for source, run in runs.items():
         if run.shard:
-            flags = run.origin.flags if run.origin else {}
-            kind = str(flags.get("devices")).partition(":")[0]
-            sharded[json.dumps([run.shard.count, kind, *map(flags.get, _OF_A_LANE)])][source] = run
+            sharded[_lane_of(run.shard.count, run.origin.flags if run.origin else {})][source] = run
     for lane in sharded.values():
         _check_complete(lane)
     return [*sharded.values(), *({source: run} for source, run in runs.items() if not run.shard)]
+
+
+def _lane_of(count: int, flags: Mapping[str, object]) -> str:
+    """What the shards of one lane have in common. pytest's arguments are not in it: they may name a file for each."""
+    kind_of_device = str(flags.get("devices")).partition(":")[0]
+    agreed = [flags.get(flag.name, flag.default) for flag in flags_of(RunRequest, Trait.SHARDS_AGREE)]
+    return json.dumps([count, kind_of_device, flags.get("paths"), *agreed])
 
 
 def _check_complete(lane: Runs) -> None:

@@ -13,6 +13,8 @@ from kernlane._config.settings import Project
 from kernlane._coverage.lines import Lines, add_lines, read_lcov, totals_by_language
 from kernlane._impact.dependencies import UnreadableMap, read_maps, store_maps
 from kernlane._model.errors import CoverageError, ExitCode, GateError, UsageError
+from kernlane._model.flags import Trait
+from kernlane._model.request import given_in
 from kernlane._model.results import CoverageSummary, Key, Outcome, Results, Verdict, read_results
 from kernlane._reports import folder, terminal
 from kernlane._reports.secrets import without_secrets
@@ -95,7 +97,7 @@ def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
     notes = []
     for source, run in runs.items():
         if run.origin and run.origin.model and run.size:
-            sampled = any(map(run.origin.flags.get, ("max_cases", "changed", "rerun_failed", "tests_of")))
+            sampled = bool(given_in(run.origin.flags, Trait.SAMPLES | Trait.CHOOSES))
             verdicts[run.origin.model, run.size, sampled] += run.tests
         try:
             for place in (project.state, out) if (maps := read_maps(source)) else ():

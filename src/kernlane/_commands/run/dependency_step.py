@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernlane._coverage.measurement import Measurement
 from kernlane._impact.dependencies import DependencyMap, Snapshot, store_maps
+from kernlane._model.flags import Trait
 from kernlane._model.request import RunRequest
 from kernlane._model.results import Outcome, Results, file_of
 from kernlane._os import git
@@ -17,7 +18,7 @@ _RAN_TO_THE_END = (Outcome.PASSED, Outcome.COMPILED, Outcome.XFAILED, Outcome.XP
 
 def makes_a_map(request: RunRequest) -> bool:
     """It takes a fresh process for each file, since a cache in memory would hide what the second test needs."""
-    narrowed = request.changed or request.rerun_failed or request.tests_of
+    narrowed = request.given(Trait.CHOOSES)
     return request.coverage and request.uses_the_pool and request.isolate != "none" and not narrowed
 
 

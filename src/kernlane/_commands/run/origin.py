@@ -4,13 +4,14 @@ import importlib.metadata
 import os
 import platform
 import shlex
-from dataclasses import fields
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from kernlane import __version__
 from kernlane._jits.libraries import JITS
-from kernlane._model.request import RunRequest
+from kernlane._model.flags import Trait, flags_of
+from kernlane._model.request import RunRequest, restate
 from kernlane._model.results import Origin, Verdict
 from kernlane._os import git
 
@@ -19,7 +20,8 @@ _PACKAGES = ("pytest", *(jit.name for jit in JITS), "numpy")
 
 def describe_origin(root: Path, request: RunRequest, model: str = "") -> Origin:
     commit = git.head(root)
-    flags = {field.name: _plain(getattr(request, field.name)) for field in fields(request) if field.name != "out"}
+    unrecorded = {flag.name for flag in flags_of(request, Trait.UNRECORDED)}
+    flags = {name: _plain(value) for name, value in vars(request).items() if name not in unrecorded}
     flags["paths"] = [_from_the_root(root, path) for path in request.paths]
     return Origin(commit, git.digest_of_edits(root) if commit else "", versions(), model, flags)
 
@@ -33,14 +35,11 @@ def versions() -> dict[str, str]:
 
 def command_for(test: Verdict, request: RunRequest, rootdir: Path) -> str:
     """One line that runs `test` alone as this run did, from the same folder."""
-    default, (file, colons, names) = RunRequest(), test.id.partition("::")
+    file, colons, names = test.id.partition("::")
     path = os.path.relpath(rootdir / file) + colons + names
+    fields = {**vars(request), "compile_only": test.target if request.compile_only else None}
     words = ["kernlane", "run", f"./{path}" if path.startswith(("-", "@")) else path]
-    words += ["--size", str(request.size), "--seed", str(request.seed).lower()]
-    words += ["--compile-only", test.target] if request.compile_only and test.target else []
-    for name in ("devices", "timeout", "rounds", "manual", "skip_golden"):
-        if (value := getattr(request, name)) != getattr(default, name):
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    words += chain.from_iterable(restate(fields, Trait.IN_COMMAND))
     return shlex.join([*words, *(["--", *request.pytest_args] if request.pytest_args else [])])
 
 
