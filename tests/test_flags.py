@@ -20,6 +20,7 @@ from kernlane._model.errors import UsageError
 from kernlane._model.flags import flags_of
 from kernlane._model.request import BenchRequest, RunRequest
 from kernlane._model.results import Outcome, Results, Shard, Verdict
+from kernlane._state.results_file import results_to_json
 
 BUSY = (
     "--dirs a,b --devices cpu --workers 3 --isolate none --timeout 0 --time-limit 9 --retries 1 --seed none --coverage "
@@ -100,7 +101,8 @@ def test_which_runs_are_partial(flags, partial):
 @pytest.mark.parametrize("part", ["", "--shard 1/2", "--changed main"])
 def test_repro_repeats_how_the_tests_ran_but_not_where_files_went(tmp_path, monkeypatch, part):
     monkeypatch.chdir(tmp_path)
-    (file := tmp_path / "results.json").write_text(results_of(tmp_path, f"{BUSY} {part} --no-build --out o").to_json())
+    results = results_of(tmp_path, f"{BUSY} {part} --no-build --out o")
+    (file := tmp_path / "results.json").write_text(results_to_json(results))
     expected = replace(run_request(BUSY), out=Path(".kernlane/out/repro"), tests_of=file if part else None)
     assert parse_run(repro_args(Project(tmp_path), file, [])) == expected
 

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from kernlane._model.errors import UsageError
-from kernlane._model.results import Attempt, CoverageSummary, Key, LineTotals, Outcome, Results, Verdict, read_results
+from kernlane._model.results import Attempt, CoverageSummary, Key, LineTotals, Outcome, Results, Verdict
 from kernlane._plugin.output import LIMIT
 from kernlane._reports.junit import to_junit
 from kernlane._reports.markdown import to_markdown
 from kernlane._state.journal import Journal, read_journal
+from kernlane._state.results_file import read_results, results_to_json
 
 FRAGMENTS = [
     "`",
@@ -46,7 +47,7 @@ def test_any_text_stays_text(text):
         1, (failed, Verdict("s", Outcome.SKIPPED, text)), text, (text,), devices=(text,), coverage=coverage
     )
     assert len(ET.fromstring(to_junit(results)).findall(".//testcase")) == 2
-    assert json.dumps(json.loads(results.to_json()), ensure_ascii=False).encode("utf-8")
+    assert json.dumps(json.loads(results_to_json(results)), ensure_ascii=False).encode("utf-8")
     page = MarkdownIt().render(to_markdown(results))
     assert not any(tag in page for tag in ("<script", "<a ", "<img"))
     assert page.count("<h2>") == 7
@@ -104,7 +105,7 @@ def test_results_open_whole(tmp_path):
     )
     coverage = CoverageSummary({"C++": LineTotals(1, 2)}, ("gap",))
     results = Results(0, (test,), "r", ("n",), 7, 2.0, ("cpu:0",), {"a.so": "/a.so"}, coverage)
-    (path := tmp_path / "results.json").write_text(results.to_json())
+    (path := tmp_path / "results.json").write_text(results_to_json(results))
     assert read_results(path) == results
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nox
 
+from kernlane._cli import nox_internals
 from kernlane._cli.invocation import call_kernlane, flags
 from kernlane._cli.lane_venv import shared_python
 from kernlane._cli.parser import parser_for, split_at_dashes
@@ -66,14 +67,13 @@ def use_environment(session: nox.Session) -> Path:
 
     Under ``nox --no-venv`` that is the environment that runs Nox, and nothing is installed.
     """
-    settings = session._runner.global_config
     try:
         project = load_project(Path.cwd())
-        here = settings.force_venv_backend == "none"
-        python = Path(sys.executable) if here else shared_python(project, refresh=not settings.no_install)
+        given = nox_internals.command_line(session)
+        python = Path(sys.executable) if given.no_venv else shared_python(project, refresh=not given.no_install)
+        nox_internals.look_for_programs_in(session, python.parent)
     except KernlaneError as error:
         session.error(f"exit code {error.exit_code:d}: {error}")
-    session.virtualenv._bin_paths = [str(python.parent)]  # Nox looks programs up here, and not in the session's PATH.
     session.env["PATH"] = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])
     return python
 
@@ -104,7 +104,9 @@ class _Command:
         except UsageError as error:
             session.error(f"exit code {error.exit_code:d}: {error}")
         python = use_environment(session)
-        if not session._runner.global_config.install_only and (code := call_kernlane(python, args, Path.cwd())):
+        if nox_internals.command_line(session).install_only:
+            return
+        if code := call_kernlane(python, args, Path.cwd()):
             meaning = next((known.name.lower().replace("_", " ") for known in ExitCode if known == code), "failed")
             session.error(f"exit code {code}: {meaning}")
 

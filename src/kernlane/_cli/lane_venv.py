@@ -43,8 +43,13 @@ def shared_python(project: Project, *, refresh: bool = True) -> Path:
 def _own_requirements(project: Project) -> list[str]:
     if project.settings.environment == EnvironmentSettings():
         return []
-    from kernlane._config.requirements import own_requirements  # A bare Invoke lacks `packaging`.
-
+    try:
+        from kernlane._config.requirements import own_requirements  # A bare Invoke lacks what this imports.
+    except ModuleNotFoundError as error:
+        raise MissingError(
+            f"reading tool.kernlane.environment needs the module {error.name!r}. "
+            f"Run `{sys.executable} -m pip install packaging dependency-groups`."
+        ) from error
     return own_requirements(project)
 
 

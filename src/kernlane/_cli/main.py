@@ -89,9 +89,10 @@ def _dispatch_plain(command: str, options: argparse.Namespace) -> int:
     """The commands that take nothing after ``--``."""
     project = _project()
     if command == "matrix":
+        from kernlane._cli.noxfile import read_lanes
         from kernlane._commands.matrix import matrix
 
-        return matrix(project, options.tag)
+        return matrix(read_lanes(project.root), options.tag)
     if command == "build":
         from kernlane._commands.build import build
 

@@ -18,7 +18,8 @@ from kernlane._devices.ledger import Ledger
 from kernlane._model.errors import KernlaneError, UsageError
 from kernlane._model.flags import Trait
 from kernlane._model.request import RunRequest, given_in, restate
-from kernlane._model.results import Origin, Results, read_results
+from kernlane._model.results import Origin, Results
+from kernlane._state.results_file import read_results
 from kernlane._util.text import say
 
 # Other arguments of pytest can load code, as -p does, or write and delete files, as --junitxml and --basetemp do.

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from kernlane._cli.lane_venv import shared_python
+from kernlane._cli.noxfile import read_lanes
 from kernlane._cli.parser import parse_run, parser_for, split_at_dashes
 from kernlane._commands.slurm import Submission
-from kernlane._config.lanes import read_lanes
 from kernlane._config.settings import Project
 from kernlane._model.errors import UsageError
 from kernlane._util.text import suggest

@@ -2,15 +2,14 @@
 
 import json
 import re
+from collections.abc import Sequence
 
-from kernlane._config.lanes import Lane, folder_name, read_lanes
-from kernlane._config.settings import Project
+from kernlane._config.lanes import Lane, folder_name
 from kernlane._model.errors import ExitCode, UsageError
 from kernlane._util.text import suggest
 
 
-def matrix(project: Project, tag: str | None) -> int:
-    lanes = read_lanes(project.root)
+def matrix(lanes: Sequence[Lane], tag: str | None) -> int:
     if not (chosen := [lane for lane in lanes if tag is None or tag in lane.tags]):
         known = {name for lane in lanes for name in lane.tags}
         raise UsageError(

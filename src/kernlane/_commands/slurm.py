@@ -9,11 +9,11 @@ from pathlib import Path
 
 from kernlane._commands.merge.steps import merge
 from kernlane._config.settings import Project
-from kernlane._model.errors import ExitCode, KernlaneError, MissingError, UsageError
-from kernlane._model.results import read_results
+from kernlane._model.errors import KernlaneError, MissingError, UsageError
 from kernlane._os import slurm
 from kernlane._os.files import remove
 from kernlane._os.signals import Interruptions
+from kernlane._state.results_file import read_results
 from kernlane._util.text import plural, say
 
 _POLL_SECONDS = 2.0
@@ -105,7 +105,7 @@ class _Array:
             if by_itself and time.monotonic() - self._ended_at.setdefault(shard, time.monotonic()) < _SETTLING_SECONDS:
                 return
         else:
-            if results.exit_code != ExitCode.INTERRUPTED or not results.reason.startswith("cancelled"):
+            if not results.cancelled:
                 del self._jobs[shard]
                 return
         log = self._folder / f"shard-{shard}.{self._jobs[shard]}.log"

@@ -1,8 +1,9 @@
 """What a project's ``pyproject.toml`` says that building and testing it takes, without the project itself."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import dependency_groups
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
@@ -20,38 +21,49 @@ def own_requirements(project: Project) -> list[str]:
             *pyproject.get("build-system", {}).get("requires", ()),
             *pyproject.get("project", {}).get("dependencies", ()),
         ]
-    resolver = _Resolver(pyproject)
+    extras = _Extras(pyproject.get("project", {}))
     for name in wanted.extras:
-        found += resolver.members("extras", name)
+        found += extras.members(name)
     for name in wanted.groups:
-        found += resolver.members("groups", name)
+        found += extras.expand(_group(pyproject.get("dependency-groups", {}), name))
     return list(dict.fromkeys(found))
 
 
-class _Resolver:
-    def __init__(self, pyproject: Mapping[str, Any]) -> None:
-        table = pyproject.get("project", {})
-        self._name = canonicalize_name(table.get("name", ""))
-        sets = {"extras": table.get("optional-dependencies", {}), "groups": pyproject.get("dependency-groups", {})}
-        self._sets = {kind: {canonicalize_name(name): each for name, each in sets[kind].items()} for kind in sets}
-        self._seen: set[tuple[str, str]] = set()
+def _group(groups: Mapping[str, Any], name: str) -> Sequence[str]:
+    _check_exists("groups", name, groups)
+    try:
+        return dependency_groups.resolve(groups, name)
+    except (LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"pyproject.toml: the dependency group {name!r} is not valid. Correct it.\n{error}") from error
 
-    def members(self, kind: str, name: str) -> Iterator[str]:
+
+class _Extras:
+    """The project's optional dependencies. Extras may name each other in a circle, so each is given only once."""
+
+    def __init__(self, table: Mapping[str, Any]) -> None:
+        self._project = canonicalize_name(table.get("name", ""))
+        self._extras = {canonicalize_name(name): each for name, each in table.get("optional-dependencies", {}).items()}
+        self._seen: set[str] = set()
+
+    def members(self, name: str) -> Iterator[str]:
+        _check_exists("extras", name, self._extras)
+        if (name := canonicalize_name(name)) not in self._seen:
+            self._seen.add(name)
+            yield from self.expand(self._extras[name])
+
+    def expand(self, entries: Iterable[str]) -> Iterator[str]:
         """An entry that names the project stands for its extras. Installing that would fetch a release of it."""
-        if (name := canonicalize_name(name)) not in self._sets[kind]:
-            raise UsageError(
-                f"tool.kernlane.environment.{kind}: the project has no {name!r}. {suggest(name, self._sets[kind])}"
-            )
-        entries = () if (kind, name) in self._seen else self._sets[kind][name]
-        self._seen.add((kind, name))
         for entry in entries:
-            if isinstance(entry, dict):
-                yield from self.members("groups", entry.get("include-group", ""))
-            elif canonicalize_name((requirement := _parse(entry)).name) != self._name:
+            if canonicalize_name((requirement := _parse(entry)).name) != self._project:
                 yield entry
             elif not requirement.marker or requirement.marker.evaluate():
                 for extra in sorted(requirement.extras):
-                    yield from self.members("extras", extra)
+                    yield from self.members(extra)
+
+
+def _check_exists(setting: str, name: str, known: Iterable[str]) -> None:
+    if canonicalize_name(name) not in map(canonicalize_name, known):
+        raise UsageError(f"tool.kernlane.environment.{setting}: the project has no {name!r}. {suggest(name, known)}")
 
 
 def _parse(entry: str) -> Requirement:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from kernlane._os import git
 from kernlane._os.files import locked, write_atomically
+from kernlane._os.log import log
+from kernlane._state.stored import Damaged, OtherVersion, convert, read_stored
 
 VERSION = 1
 FILE_NAME = "dependencies.json"
@@ -66,28 +68,21 @@ def read_maps(folder: Path) -> dict[str, DependencyMap]:
     """By device model and size, since which code runs depends on both."""
     path = folder / FILE_NAME
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["version"] != VERSION:
-            raise UnreadableMap(f"{path} has format version {stored['version']!r}, not {VERSION}")
-        return {
-            setting: DependencyMap(
-                Snapshot(str(data["snapshot"]["commit"]), dict(data["snapshot"]["edits"])),
-                {test: list(files) for test, files in data["files"].items()},
-                list(data["tests"]),
-            )
-            for setting, data in stored["maps"].items()
-        }
+        return convert(read_stored(path, VERSION).get("maps"), dict[str, DependencyMap])
     except FileNotFoundError:
         return {}
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UnreadableMap(f"{path} is damaged ({error!r})") from error
+    except OtherVersion as error:
+        raise UnreadableMap(str(error)) from error
+    except Damaged as error:
+        raise UnreadableMap(f"{path} is damaged ({error})") from error
 
 
 def store_maps(folder: Path, maps: Mapping[str, DependencyMap]) -> None:
     with locked(folder):
         try:
             stored = read_maps(folder)
-        except UnreadableMap:  # Any coverage run makes it again.
+        except UnreadableMap as error:
+            log.info("the dependency map is replaced, since %s", error)
             stored = {}
         stored |= {setting: stored[setting] | new if setting in stored else new for setting, new in maps.items()}
         data = {setting: dataclasses.asdict(each) for setting, each in stored.items()}

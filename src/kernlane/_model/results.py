@@ -1,20 +1,10 @@
-"""The verdicts of a run, and their stored form, ``results.json``."""
+"""The verdicts of a run. Each field of `Results` and of `Verdict` is one of ``results.json``."""
 
-import dataclasses
 import enum
-import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-
-from kernlane._model.errors import UsageError
-from kernlane._util.text import printable
-
-VERSION = 1
-
-_T = TypeVar("_T")
+from typing import Any, NamedTuple
 
 
 class Outcome(str, enum.Enum):
@@ -127,31 +117,6 @@ class Verdict:
     def headline(self) -> str:
         return self.message.partition("\n")[0]
 
-    def to_json(self, *, whole: bool = True) -> dict[str, Any]:
-        """Without `whole`, fields that have their default are left out."""
-        data = {**vars(self), "outcome": self.outcome.value}
-        data["attempts"] = tuple({"outcome": each.outcome.value, "message": each.message} for each in self.attempts)
-        return data if whole else {name: value for name, value in data.items() if value != _DEFAULTS[name]}
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Verdict":
-        return _from_fields(
-            cls,
-            data,
-            outcome=Outcome(data["outcome"]),
-            devices=tuple(data.get("devices", ())),
-            id=_text(data["id"]),
-            message=_text(data.get("message", "")),
-            failed_at=(str(place[0]), int(place[1])) if (place := data.get("failed_at")) else None,
-            spans=tuple(Span(*span) for span in data.get("spans", ())),
-            discarded=tuple(data.get("discarded", ())),
-            attempts=tuple(Attempt(Outcome(each["outcome"]), each["message"]) for each in data.get("attempts", ())),
-            properties=tuple((name, value) for name, value in data.get("properties", ())),
-        )
-
-
-_DEFAULTS = {each.name: each.default for each in dataclasses.fields(Verdict)}
-
 
 @dataclass(frozen=True)
 class LineTotals:
@@ -175,11 +140,6 @@ class CoverageSummary:
         parts = self.languages.values()
         return LineTotals(sum(part.covered for part in parts), sum(part.total for part in parts))
 
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "CoverageSummary":
-        languages = {name: LineTotals(part["covered"], part["total"]) for name, part in data["languages"].items()}
-        return cls(languages, tuple(data["gaps"]))
-
 
 @dataclass(frozen=True)
 class Origin:
@@ -191,11 +151,6 @@ class Origin:
     versions: Mapping[str, str]
     model: str
     flags: Mapping[str, Any]
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> "Origin":
-        commit = _text(data["commit"]) if data["commit"] else None
-        return cls(commit, _text(data["dirty"]), {**data["versions"]}, _text(data["model"]), {**data["flags"]})
 
 
 @dataclass(frozen=True)
@@ -226,6 +181,10 @@ class Results:
     rootdir: str = "."
     origin: Origin | None = None
     shard: Shard | None = None
+    cancelled: bool = False
+    """Whether a signal cut the run short."""
+    narrowed: bool = False
+    """Whether a flag that chooses the tests, such as ``--changed``, left any out."""
 
     def counts(self) -> dict[Outcome, int]:
         counts = Counter(test.outcome for test in self.tests)
@@ -233,67 +192,3 @@ class Results:
 
     def skip_reasons(self) -> dict[str, int]:
         return dict(Counter(test.headline for test in self.tests if test.outcome is Outcome.SKIPPED).most_common())
-
-    def to_json(self) -> str:
-        """Each test is on one line, since Python's JSON writer is ten times slower when it indents."""
-        rest = {**dataclasses.asdict(dataclasses.replace(self, tests=())), "skip_reasons": self.skip_reasons()}
-        del rest["tests"]
-        head = json.dumps(as_text({"version": VERSION, **rest}), indent=1).removesuffix("\n}")
-        lines = ",".join(f"\n  {_line_of(test.to_json())}" for test in self.tests)
-        return f'{head},\n "tests": [{lines}\n ]\n}}\n'
-
-
-def _line_of(data: object) -> str:
-    """JSON escapes all that is unprintable, so a line with no escape needs no search for that."""
-    return json.dumps(as_text(data)) if "\\" in (line := json.dumps(data)) else line
-
-
-def read_results(path: Path) -> Results:
-    try:
-        data = json.loads(path.read_text(encoding="utf-8"))
-        if data["version"] != VERSION:
-            raise UsageError(f"{path} has format version {data['version']!r}, not {VERSION}. Upgrade Kernlane.")
-        return _from_fields(
-            Results,
-            data,
-            exit_code=int(data["exit_code"]),
-            tests=tuple(map(Verdict.from_json, data["tests"])),
-            notes=tuple(data.get("notes", ())),
-            devices=tuple(data.get("devices", ())),
-            coverage=CoverageSummary.from_json(data["coverage"]) if data.get("coverage") else None,
-            size=data["size"] if data.get("size") in ("small", "full") else None,
-            rootdir=_text(data.get("rootdir", ".")),
-            origin=Origin.from_json(data["origin"]) if data.get("origin") else None,
-            shard=Shard(int(shard["index"]), int(shard["count"]), shard["cut"])
-            if (shard := data.get("shard"))
-            else None,
-        )
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}. Name what a run wrote in its --out folder.") from error
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise UsageError(f"{path} is not a whole results file ({error!r}). Run that lane again.") from error
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{value!r} is not text")
-    return value
-
-
-def _from_fields(kind: type[_T], data: Mapping[str, Any], **converted: object) -> _T:
-    """Fields that a later release added are passed over, and those that an earlier one lacked get their defaults."""
-    known = kind.__annotations__
-    return kind(**{name: value for name, value in data.items() if name in known} | converted)
-
-
-def as_text(value: object) -> object:
-    """Strict JSON readers refuse lone surrogates, which undecodable bytes turn into."""
-    if isinstance(value, Outcome):
-        return value.value
-    if isinstance(value, str):
-        return printable(value)
-    if isinstance(value, dict):
-        return {printable(key): as_text(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_text(entry) for entry in value]
-    return value

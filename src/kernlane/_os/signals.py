@@ -60,6 +60,11 @@ class Interruptions:
         finally:
             self._allowed = False
 
+    @property
+    def cancelled(self) -> bool:
+        """Whether a signal has asked the command to stop."""
+        return isinstance(self._cause, Cancelled)
+
     def stop_clock(self) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)
         if isinstance(self._cause, TimeLimitReached):

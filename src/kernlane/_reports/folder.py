@@ -9,6 +9,7 @@ from kernlane._os.files import remove, write_atomically
 from kernlane._reports.html import to_html
 from kernlane._reports.junit import to_junit
 from kernlane._reports.markdown import to_markdown
+from kernlane._state.results_file import results_to_json
 
 _REPORTS = ("results.json", "junit.xml", "summary.md", "report.html", "dependencies.json")
 
@@ -42,4 +43,4 @@ def write_reports(results: Results, out: Path) -> None:
     write_atomically(out / "junit.xml", to_junit(results))
     write_atomically(out / "summary.md", to_markdown(results))
     write_atomically(out / "report.html", to_html(results))
-    write_atomically(out / "results.json", results.to_json())
+    write_atomically(out / "results.json", results_to_json(results))

@@ -1,1 +1,1 @@
-"""What Kernlane records: a run's journal, and the history between runs."""
+"""What Kernlane records: a run's journal and results, and the history between runs."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kernlane._model.errors import UsageError
 from kernlane._model.results import Outcome, Verdict, function_of
 from kernlane._os.files import locked, write_atomically
+from kernlane._state.stored import Damaged, OtherVersion, read_stored
 from kernlane._util.text import say
 
 VERSION = 1
@@ -67,19 +68,16 @@ class History:
         return models.setdefault(self._model, {}).setdefault(self._size, {})
 
     def _read(self) -> _Models:
+        """Entries stay plain dicts, so that fields which a later release added are written back."""
         try:
-            data = json.loads(self._path.read_bytes())
-            if data["version"] != VERSION:
-                raise UsageError(
-                    f"{self._path} has format version {data['version']!r}, not {VERSION}. "
-                    "Upgrade Kernlane, or delete the file."
-                )
-            models: _Models = data["models"]
+            models: _Models = read_stored(self._path, VERSION)["models"]
             for facts in self._part(models).values():
                 facts.update(seconds=round(facts["seconds"] * 1e4) / 1e4, memory=int(facts.get("memory", 0)))
         except FileNotFoundError:
             return {}
-        except (ValueError, OverflowError, KeyError, TypeError, AttributeError) as error:
+        except OtherVersion as error:
+            raise UsageError(f"{error}. Upgrade Kernlane, or delete the file.") from error
+        except (Damaged, ValueError, OverflowError, KeyError, TypeError, AttributeError) as error:
             aside = self._path.replace(self._path.with_suffix(".damaged"))
             say(f"{self._path} is damaged ({error!r}). It is kept as {aside.name}, and the history starts again.")
             return {}

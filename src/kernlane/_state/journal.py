@@ -3,10 +3,14 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from kernlane._model.results import Key, Verdict
+from kernlane._state.results_file import fields_of
+from kernlane._state.stored import convert
+
+_DEFAULTS = {each.name: each.default for each in fields(Verdict)}
 
 
 @dataclass
@@ -61,7 +65,7 @@ class Journal:
         self._append("withdrawn", test)
 
     def verdict(self, verdict: Verdict) -> None:
-        self._append("verdict", verdict.to_json(whole=False))
+        self._append("verdict", {name: value for name, value in fields_of(verdict).items() if value != _DEFAULTS[name]})
 
     def note(self, text: str) -> None:
         """Something that the user should know and that is no test's verdict."""
@@ -137,7 +141,7 @@ def _apply(account: Account, event: object) -> None:
         case ["withdrawn", list(test)]:
             account.running.discard(Key(*test))
         case ["verdict", dict(data)]:
-            verdict = Verdict.from_json(data)
+            verdict = convert(data, Verdict)
             account.verdicts[verdict.key] = verdict
             account.running.discard(verdict.key)
         case ["note", str(text)]:

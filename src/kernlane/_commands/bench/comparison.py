@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from kernlane._commands.bench.interval import SpeedUp
-from kernlane._model.results import as_text
+from kernlane._state.results_file import as_text
 
 VERSION = 1
 RISK = 0.01

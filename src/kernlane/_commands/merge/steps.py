@@ -15,10 +15,11 @@ from kernlane._impact.dependencies import UnreadableMap, read_maps, store_maps
 from kernlane._model.errors import CoverageError, ExitCode, GateError, UsageError
 from kernlane._model.flags import Trait
 from kernlane._model.request import given_in
-from kernlane._model.results import CoverageSummary, Key, Outcome, Results, Verdict, read_results
+from kernlane._model.results import CoverageSummary, Key, Outcome, Results, Verdict
 from kernlane._reports import folder, terminal
 from kernlane._reports.secrets import without_secrets
 from kernlane._state.history import History
+from kernlane._state.results_file import read_results
 
 
 def merge(project: Project, folders: Sequence[Path], out: Path, *, coverage: bool, fail_under: float | None) -> int:
@@ -79,15 +80,22 @@ def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:
         devices=tuple(dict.fromkeys(device for run in runs.values() for device in run.devices)),
         size=sizes.pop() if len(sizes) == 1 else None,
         compile_ahead=any(run.compile_ahead for run in runs.values()),
+        cancelled=any(run.cancelled for run in runs.values()),
+        narrowed=any(run.narrowed for run in runs.values()),
         rootdir=next(iter(runs.values())).rootdir,
         origin=origin and replace(origin, flags={**origin.flags, "shard": None} if len(lanes) == 1 else {}),
     )
 
 
+def _narrowed_by_changes(run: Results) -> bool:
+    """Whether ``--changed`` left tests out. The rest may then all skip, and cover little or nothing."""
+    return run.narrowed and bool(run.origin and run.origin.flags.get("changed"))
+
+
 def _skipped_everything(lane: Runs) -> bool:
     """One shard may well do so."""
     outcomes = {test.outcome for run in lane.values() for test in run.tests if run.shard and not run.exit_code}
-    return outcomes == {Outcome.SKIPPED} and not any("--changed" in run.left_out for run in lane.values())
+    return outcomes == {Outcome.SKIPPED} and not any(map(_narrowed_by_changes, lane.values()))
 
 
 def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
@@ -124,12 +132,12 @@ def _merged_coverage(project: Project, measured: Runs, out: Path) -> CoverageSum
         if not (project.root / name).is_file() or Path(name).is_absolute() or ".." in Path(name).parts:
             raise CoverageError(f"{name} is in the coverage but not in {project.root}. Merge in the checkout that ran.")
     gaps = dict.fromkeys(gap for run in measured.values() if run.coverage for gap in run.coverage.gaps)
-    changed_only = any("--changed" in run.left_out for run in measured.values())
+    changed_only = any(map(_narrowed_by_changes, measured.values()))
     return report_coverage(lines, list(gaps), project.root, out, changed_only)
 
 
 def _hold_shards_to_their_gate(lane: Runs) -> None:
     run = next(iter(lane.values()))
-    gate = run.origin.flags.get("fail_under") if run.origin and run.shard and "--changed" not in run.left_out else None
+    gate = run.origin.flags.get("fail_under") if run.origin and run.shard and not _narrowed_by_changes(run) else None
     if isinstance(gate, int | float):
         check_gate(CoverageSummary(totals_by_language(_lines_of(lane))), gate)

@@ -26,7 +26,7 @@ from kernlane._impact.changes import Doubt, Impact, impact_of
 from kernlane._impact.dependencies import Snapshot
 from kernlane._model.errors import ExitCode, KernlaneError, UsageError
 from kernlane._model.request import RunRequest
-from kernlane._model.results import Outcome, Results, Shard, read_results
+from kernlane._model.results import Outcome, Results, Shard
 from kernlane._os.files import scratch_folder
 from kernlane._os.signals import Interruptions
 from kernlane._plan import Plan
@@ -38,6 +38,7 @@ from kernlane._selection.listed import Listed
 from kernlane._selection.paths import select_paths
 from kernlane._selection.sizes import size_in
 from kernlane._state.history import History, Past
+from kernlane._state.results_file import read_results
 from kernlane._util.text import say
 
 
@@ -59,9 +60,7 @@ def run(project: Project, request: RunRequest, launch: Launch) -> int:
             steps.fail(KernlaneError(f"Kernlane itself failed with {error!r}"))
             raise
         finally:
-            results = without_secrets(
-                replace(steps.results, seconds=round(time.monotonic() - steps.began, 3)), os.environ
-            )
+            results = without_secrets(steps.final_results(), os.environ)
             folder.write_reports(results, out)
         terminal.print_summary(results, out)
         if os.environ.get("GITHUB_ACTIONS") == "true":
@@ -130,6 +129,10 @@ class _Run:
         earlier = self.results.exit_code if error.exit_code in (ExitCode.GATE_MISSED, ExitCode.INTERNAL_ERROR) else 0
         reason = "\n".join(filter(None, [self.results.reason, str(error)]))
         self._add(exit_code=earlier or error.exit_code, reason=reason)
+
+    def final_results(self) -> Results:
+        cancelled = self._interruptions.cancelled and self.results.exit_code == ExitCode.INTERRUPTED
+        return replace(self.results, seconds=round(time.monotonic() - self.began, 3), cancelled=cancelled)
 
     def _add(self, **fields: Any) -> None:
         self.results = replace(self.results, **fields)
@@ -206,6 +209,7 @@ class _Run:
         self._add(exit_code=tested.exit_code, tests=tests, reason=tested.reason, left_out=account.left_out)
         self._add(
             rootdir=account.rootdir,
+            narrowed=plan.chooser is not None and plan.chooser.flag in account.left_out,
             compile_ahead=plan.compiles_ahead,
             native_modules=dict(sorted(account.native_modules)),
         )
@@ -238,13 +242,10 @@ class _Run:
         return True
 
     def _hold_to_the_gate(self) -> None:
-        if self._request.fail_under is not None and (self._request.shard or self.results.left_out.keys() & _PARTS):
+        if self._request.fail_under is not None and (self._request.shard or self.results.narrowed):
             self._note("--fail-under is not applied to a part of the tests. For shards, `kernlane merge` applies it.")
         elif self.results.coverage:
             check_gate(self.results.coverage, self._request.fail_under)
-
-
-_PARTS = ("--changed", "--rerun-failed", "--tests-of")
 
 
 def _seconds_saved(results: Results, at_full_size: Mapping[str, float]) -> float | None:
