@@ -1,1 +1,1 @@
-"""Building a project with CMake, and making Python import that build."""
+"""Building a project, and making Python import that build."""

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from kernlane._build.cmake import Flavour, build_and_install, remove_outside_outputs
+from kernlane._build.backends import backend_for
+from kernlane._build.backends.backend import Backend, Flavour
 from kernlane._build.layout import plan_layout
 from kernlane._build.stage import Stage, make_stage
 from kernlane._config.settings import Project
@@ -14,8 +15,7 @@ from kernlane._util.text import say
 
 
 def is_buildable(project: Project) -> bool:
-    """A source folder that was named is taken at its word, so that a wrong one fails the build."""
-    return (project.root / "CMakeLists.txt").is_file() or project.uses_scikit_build or project.settings.build.source != "."
+    return backend_for(project) is not None
 
 
 def was_built(project: Project, flavour: str) -> bool:
@@ -24,11 +24,16 @@ def was_built(project: Project, flavour: str) -> bool:
 
 @contextmanager
 def staged(
-    project: Project, flavour: Flavour, *, rebuild: bool = True, records: Callable[[Path], list[Path]] | None = None
+    backend: Backend,
+    flavour: Flavour,
+    *,
+    rebuild: bool = True,
+    records: Callable[[Backend, Path], list[Path]] | None = None,
 ) -> Iterator[Stage]:
     """Build, and hold the result inside the block. `records` picks the build folder's files to keep with it."""
+    project = backend.project
     home = project.state / "build" / flavour.name
-    build_folder, installed, stages = home / "cmake", home / "installed", home / "stages"
+    build_folder, installed, stages = home / backend.folder_name, home / "installed", home / "stages"
     if rebuild:
         _check_required_paths(project)
     stages.mkdir(parents=True, exist_ok=True)
@@ -36,24 +41,25 @@ def staged(
         with locked(home, waiting=f"waiting for another run's build in {home}"):
             if rebuild:
                 say(f"building in {build_folder.relative_to(project.root)}")
-                _refresh(project, flavour, build_folder, installed)
-            layout = plan_layout(project, installed, build_folder)
-            stage = make_stage(project.root, layout, build_folder, records(build_folder) if records else [], stages)
+                _refresh(backend, flavour, build_folder, installed)
+            layout = plan_layout(backend, installed, build_folder)
+            kept = records(backend, build_folder) if records else []
+            stage = make_stage(project.root, layout, build_folder, backend.compiler(build_folder), kept, stages)
             holding.enter_context(locked(stage.folder, shared=True))
             remove_unused(stages)
         yield stage
 
 
-def _refresh(project: Project, flavour: Flavour, build_folder: Path, installed: Path) -> None:
+def _refresh(backend: Backend, flavour: Flavour, build_folder: Path, installed: Path) -> None:
     """Install into an empty folder, so that a file which the project no longer installs is gone."""
     draft = installed.with_name("installing")
     remove(draft)
     draft.mkdir()
-    latest = project.state / "build" / "latest"
+    latest = backend.project.state / "build" / "latest"
     if latest.exists() and latest.read_text() != flavour.name:
-        remove_outside_outputs(build_folder)
+        backend.remove_outside_outputs(build_folder)
     latest.write_text(flavour.name)
-    build_and_install(project, flavour, build_folder, draft)
+    backend.build(flavour, build_folder, draft)
     remove(installed)
     draft.rename(installed)
 

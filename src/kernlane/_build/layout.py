@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from kernlane._build.cmake import PREFIX
-from kernlane._config.settings import Project
+from kernlane._build.backends.backend import PREFIX, Backend
 
 
 @dataclass(frozen=True)
@@ -31,30 +30,29 @@ class Layout:
         return sorted(str(path) for path in self.built if ".so" in path.suffixes)
 
 
-def plan_layout(project: Project, installed: Path, build_folder: Path) -> Layout:
-    homes = _homes(project)
+def plan_layout(backend: Backend, installed: Path, build_folder: Path) -> Layout:
+    root, homes = backend.project.root, _homes(backend)
     built = {_import_path(file.relative_to(installed), homes): file for file in _files(installed)}
     if not any(path.suffix == ".so" for path in built):
         built |= _uninstalled_extensions(build_folder, homes)
     tops = {path.parts[0] for path in built}
     packages = {top: home for home in reversed(homes) for top in tops if _is_package(home / top)}
     sources = {path: twin for path, file in built.items() if (twin := _twin(path, file, homes))}
-    if not project.uses_scikit_build:  # A wheel is complete as it is.
+    if not backend.installs_whole_packages:
         sources |= _package_files(packages, built)
-    home = next((home for home in homes if home in packages.values()), project.root)
-    return Layout(home.relative_to(project.root), {p: file for p, file in built.items() if p not in sources}, sources)
+    home = next((home for home in homes if home in packages.values()), root)
+    return Layout(home.relative_to(root), {p: file for p, file in built.items() if p not in sources}, sources)
 
 
-def _homes(project: Project) -> list[Path]:
+def _homes(backend: Backend) -> list[Path]:
     """The folders in which the project may keep its packages."""
-    declared = project.pyproject.get("tool", {}).get("scikit-build", {}).get("wheel", {}).get("packages", [])
-    paths = declared.values() if isinstance(declared, dict) else declared
-    homes = [project.root / Path(path).parent for path in paths] + [project.root / f for f in ("src", "python", ".")]
-    return [home for home in dict.fromkeys(homes) if home.is_dir() and home.resolve().is_relative_to(project.root)]
+    root = backend.project.root
+    homes = [*backend.package_homes(), root / "src", root / "python", root]
+    return [home for home in dict.fromkeys(homes) if home.is_dir() and home.resolve().is_relative_to(root)]
 
 
 def _import_path(installed: Path, homes: list[Path]) -> Path:
-    """Where a file belongs below the import root, from its path below DESTDIR."""
+    """Where a file belongs below the import root, from its path below the build's destination."""
     parts = installed.parts
     for index in reversed(range(len(parts) - 1)):
         if parts[index] in ("site-packages", "dist-packages"):

@@ -7,7 +7,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernlane._build.layout import Layout
@@ -19,6 +19,7 @@ class Stage:
     folder: Path
     layout: Layout
     build_folder: Path
+    compiler: str
 
     @property
     def site(self) -> Path:
@@ -40,13 +41,15 @@ class Stage:
         return {self.site / path: source for path, source in self.layout.sources.items()}
 
 
-def make_stage(root: Path, layout: Layout, build_folder: Path, records: list[Path], parent: Path) -> Stage:
+def make_stage(
+    root: Path, layout: Layout, build_folder: Path, compiler: str, records: list[Path], parent: Path
+) -> Stage:
     """Find or create the stage with this content under `parent`. The caller holds the build lock."""
     kept = {record.relative_to(build_folder): record for record in records}
     neighbours = _neighbours(root, layout)
-    stage = Stage(parent / _fingerprint(layout, kept, neighbours), layout, build_folder)
+    stage = Stage(parent / _fingerprint(layout, kept, neighbours), layout, build_folder, compiler)
     if not stage.folder.exists():
-        draft = Stage(parent / "draft", layout, build_folder)
+        draft = replace(stage, folder=parent / "draft")
         remove(draft.folder)
         draft.site.mkdir(parents=True)
         for path, file in layout.built.items():

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from kernlane._build.backends import backend_for
+from kernlane._build.backends.backend import Flavour
 from kernlane._build.builder import is_buildable, staged, was_built
-from kernlane._build.cmake import Flavour
 from kernlane._build.stage import Stage
 from kernlane._config.settings import Project
 from kernlane._coverage import instrument
@@ -46,16 +47,18 @@ def build(project: Project, *, coverage: bool) -> int:
 def building(project: Project, *, coverage: bool, rebuild: bool = True) -> Iterator[Built]:
     """Hold the project's build inside the block. Without `rebuild`, that is the last one, if there was one."""
     name = "coverage" if coverage else "plain"
-    if not is_buildable(project):
+    if not (backend := backend_for(project)):
         yield Built()
     elif not rebuild and not was_built(project, name):
         say(f"there is no earlier {name} build, so the tests import whatever is installed")
         yield Built()
     elif not coverage:
-        with staged(project, Flavour(name), rebuild=rebuild) as stage:
+        with staged(backend, Flavour(name), rebuild=rebuild) as stage:
             yield Built(stage)
     else:
         instruments = instrument.prepare_instruments(project.state / "build")
-        flavour = Flavour(name, instrument.BUILD_TYPE, instruments.defines)
-        with staged(project, flavour, rebuild=rebuild, records=instrument.records) as stage:
-            yield Built(stage, InstrumentedBuild(stage.build_folder, stage.records, instruments.hub))
+        flavour = Flavour(name, instrument.BUILD_TYPE, instrument.COMPILE_FLAGS, instruments.link_flags)
+        with staged(backend, flavour, rebuild=rebuild, records=instrument.records) as stage:
+            yield Built(
+                stage, InstrumentedBuild(backend, stage.build_folder, stage.records, stage.compiler, instruments.hub)
+            )

@@ -1,7 +1,6 @@
-"""Instruments a CMake build for gcov, with no edit to the project's files."""
+"""Instruments a build for gcov, with no edit to the project's files."""
 
 import hashlib
-import json
 import os
 import shlex
 import shutil
@@ -9,14 +8,17 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernlane._build.backends.backend import Backend
 from kernlane._model.errors import BuildError, MissingError
 from kernlane._os.files import locked
 
 _HERE = Path(__file__).parent
-_SOURCES = ("hub.c", "shim.c", "instrument.cmake")
+_SOURCES = ("hub.c", "shim.c")
 
 BUILD_TYPE = "Debug"
 """Optimisation merges and drops lines."""
+COMPILE_FLAGS = ("--coverage", "-fprofile-update=atomic")
+"""Without atomic updates, threads lose counts."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,8 @@ class Instruments:
         return self.folder / "shim.o"
 
     @property
-    def defines(self) -> dict[str, str]:
-        return {"CMAKE_PROJECT_INCLUDE": str(self.folder / "instrument.cmake"), "KERNLANE_GCOV_SHIM": str(self.shim)}
+    def link_flags(self) -> tuple[str, ...]:
+        return "--coverage", str(self.shim), "-Wl,--wrap=_exit", "-ldl"
 
 
 def prepare_instruments(parent: Path) -> Instruments:
@@ -46,7 +48,6 @@ def prepare_instruments(parent: Path) -> Instruments:
         if not (ready := instruments.folder / "ready").exists():
             _compile("shim.c", instruments.shim, "-c")
             _compile("hub.c", instruments.hub, "-shared", "-pthread")
-            shutil.copyfile(_HERE / "instrument.cmake", instruments.folder / "instrument.cmake")
             ready.touch()
     return instruments
 
@@ -62,16 +63,8 @@ def _compile(source: str, output: Path, *flags: str) -> None:
         raise BuildError(f"`{shlex.join(command)}` failed:\n{compiled.stderr}")
 
 
-def records(build_folder: Path) -> list[Path]:
-    """What the merge needs of a build: its cache, for the compiler, and the notes of the objects that it still has."""
-    database = build_folder / "compile_commands.json"
-    entries = json.loads(database.read_bytes()) if database.exists() else []
+def records(backend: Backend, build_folder: Path) -> list[Path]:
+    """What the merge needs of a build: gcov's notes for the objects that the build still has."""
     # Sources from site-packages, such as nanobind's own, are never reported and are slow to process.
-    ours = (entry for entry in entries if "/site-packages/" not in entry["file"])
-    notes = (Path(entry["directory"], _output_of(entry)).with_suffix(".gcno") for entry in ours)
-    return [path for path in (build_folder / "CMakeCache.txt", *notes) if path.exists()]
-
-
-def _output_of(entry: dict[str, str]) -> str:
-    words = shlex.split(entry["command"])
-    return words[words.index("-o") + 1]
+    ours = (output for output, source in backend.objects(build_folder).items() if "site-packages" not in source.parts)
+    return [note for output in ours if (note := output.with_suffix(".gcno")).exists()]

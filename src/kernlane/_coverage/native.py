@@ -10,6 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernlane._build.backends.backend import Backend
 from kernlane._coverage.gcda import Counts
 from kernlane._coverage.gcovr import run_gcovr
 from kernlane._coverage.lines import Lines, add_lines
@@ -22,9 +23,11 @@ from kernlane._os.files import remove
 
 @dataclass(frozen=True)
 class InstrumentedBuild:
+    backend: Backend
     folder: Path
     records: Path
     """Holds copies of the files that `instrument.records` picked, laid out as in `folder`."""
+    compiler: str
     hub: Path
 
 
@@ -37,7 +40,7 @@ class NativeCoverage:
         self.build = build
         self._gaps = gaps
         self._notes = [path.relative_to(build.records) for path in build.records.rglob("*.gcno")]
-        self._gcov = find_gcov(build.records / "CMakeCache.txt") if self._notes else []
+        self._gcov = gcov_for(build.compiler) if self._notes else []
         self._counts: dict[Path, Counts] = {}
         self._untouched: dict[Path, bytes] = {}
         self.executed: dict[str, dict[Path, set[bytes]]] = defaultdict(lambda: defaultdict(set))
@@ -98,12 +101,6 @@ class NativeCoverage:
                     if not line.get("gcovr/excluded"):
                         add_lines(lines, {name: {line["line_number"]: line["count"]}})
         return lines
-
-
-def find_gcov(cache: Path) -> list[str]:
-    """That of the compiler which made the build."""
-    compilers = dict(re.findall(r"^CMAKE_(\w+)_COMPILER:\w+=(.+)$", cache.read_text(errors="replace"), re.MULTILINE))
-    return gcov_for(compilers.get("CXX") or compilers.get("C") or "c++")
 
 
 def gcov_for(compiler: str) -> list[str]:

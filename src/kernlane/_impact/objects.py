@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,7 +9,6 @@ from pathlib import Path
 
 from kernlane._coverage.gcda import function_records
 from kernlane._coverage.native import InstrumentedBuild
-from kernlane._os import host
 
 _DATA = frozenset("BCDGRS")
 _OPENS = re.compile(r"(f|fre|p)?open(at)?(64)?$|system$|.*basic_(i?fstream|filebuf)")
@@ -21,7 +19,7 @@ class Objects:
 
     def __init__(self, build: InstrumentedBuild) -> None:
         self._build = build
-        self._inputs = _inputs(build.folder)
+        self._inputs = _inputs(build)
         self._definers: dict[str, set[Path]] = defaultdict(set)
         """The objects that define each variable."""
         self._wanted: dict[Path, list[str]] = {}
@@ -61,29 +59,21 @@ class Objects:
         return set().union(*(self._definers[name] for name in symbols))
 
     def _read_symbols(self, note: Path) -> None:
-        listing = _output(["nm", "-gP", str(note.with_suffix(".o"))], self._build.folder)
+        command = ["nm", "-gP", str(note.with_suffix(".o"))]
+        listing = os.fsdecode(subprocess.run(command, cwd=self._build.folder, capture_output=True, check=True).stdout)
         symbols = [line.split()[:2] for line in listing.splitlines()]
         self._wanted[note] = [name for name, kind in symbols if kind == "U"]
         for name in (name for name, kind in symbols if kind in _DATA):
             self._definers[name].add(note)
 
 
-def _inputs(folder: Path) -> dict[Path, list[Path]]:
-    """Each object's source and then its headers, as the compiler told Ninja. The system's are left out."""
-    listing = _output([shutil.which("ninja", path=host.search_path()) or "ninja", "-t", "deps"], folder)
-    inputs: dict[Path, list[Path]] = {}
-    for entry in listing.split("\n\n"):
-        heading, *names = entry.strip().splitlines() or [""]
-        paths = [Path(os.path.normpath(folder / name.strip())) for name in names]
-        if paths and heading.endswith("(VALID)"):
-            headers = (
-                path
-                for path in paths[1:]
-                if not path.is_relative_to("/usr/include") and "site-packages" not in path.parts
-            )
-            inputs[Path(heading.rpartition(": #deps")[0]).with_suffix(".gcno")] = [paths[0], *headers]
-    return inputs
+def _inputs(build: InstrumentedBuild) -> dict[Path, list[Path]]:
+    """Each object's source and then its headers, less the system's."""
+    return {
+        output.with_suffix(".gcno"): [source, *(header for header in headers if not _is_the_systems(header))]
+        for output, (source, *headers) in build.backend.object_inputs(build.folder).items()
+    }
 
 
-def _output(command: list[str], folder: Path) -> str:
-    return os.fsdecode(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)
+def _is_the_systems(header: Path) -> bool:
+    return header.is_relative_to("/usr/include") or "site-packages" in header.parts

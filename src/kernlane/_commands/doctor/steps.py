@@ -29,7 +29,7 @@ def doctor(project: Project, spec: str) -> int:
 
 def _examine(project: Project, spec: str, scratch: Path) -> Iterator[Finding]:
     yield from tools.compiler(project, scratch)
-    yield from tools.cmake(project)
+    yield from tools.build_tools(project)
     ledger, finding = machine.ledger()
     yield finding
     devices: Sequence[Device] = ()

@@ -1,6 +1,5 @@
-"""The compilers, gcov and CMake."""
+"""The compilers, gcov and the build's own tools."""
 
-import importlib.util
 import os
 import re
 import shlex
@@ -9,6 +8,8 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kernlane._build.backends import backend_for
+from kernlane._build.backends.cmake import CMakeBackend
 from kernlane._build.builder import is_buildable
 from kernlane._commands.doctor.finding import Failed, Finding, Level, call
 from kernlane._config.settings import Project
@@ -54,27 +55,27 @@ def _gcov(cxx: Sequence[str], scratch: Path) -> Finding:
     return Finding("gcov", f"{shlex.join(gcov)} reads this compiler's counts")
 
 
-def cmake(project: Project) -> Iterator[Finding]:
-    versions = {}
-    for tool in ("cmake", "ninja"):
-        try:
-            versions[tool] = _numbers(call(tool, "--version"))
-        except Failed as failure:
-            yield Finding(tool, gist(str(failure)), _needed_by(project), f"Run `pip install {tool}`.")
-    top = project.root / project.settings.build.source / "CMakeLists.txt"
-    lists = top.read_text(errors="replace") if top.is_file() else ""
-    least = re.search(r"^\s*cmake_minimum_required\s*\(\s*VERSION\s+([\d.]+)", lists, re.IGNORECASE | re.MULTILINE)
-    for tool, version in versions.items():
-        if tool == "cmake" and least and version < (wanted := _numbers(least[1])):
-            text = f"{_dotted(version)}, and the project needs {_dotted(wanted)}"
-            yield Finding(tool, text, Level.PROBLEM, "Run `pip install --upgrade cmake`.")
-        else:
-            yield Finding(tool, _dotted(version))
-    if lists and not Path(sysconfig.get_path("include"), "Python.h").exists():
+def build_tools(project: Project) -> Iterator[Finding]:
+    """With nothing to build, CMake's tools are still looked at, since JITs and tests may run them."""
+    backend = backend_for(project) or CMakeBackend(project)
+    for program in backend.programs:
+        yield _program(program, backend.oldest_version(program), _needed_by(project))
+    if is_buildable(project) and not Path(sysconfig.get_path("include"), "Python.h").exists():
         yield Finding("Python", "its headers are missing", Level.WARNING, "To build an extension, install python3-dev.")
-    if project.uses_scikit_build and not importlib.util.find_spec("scikit_build_core"):
+    if package := backend.missing_package():
         fix = "Install the build-system.requires of pyproject.toml."
-        yield Finding("backend", "scikit-build-core is not installed", Level.PROBLEM, fix)
+        yield Finding("backend", f"{package} is not installed", Level.PROBLEM, fix)
+
+
+def _program(name: str, oldest: str | None, if_missing: Level) -> Finding:
+    try:
+        version = _numbers(call(name, "--version"))
+    except Failed as failure:
+        return Finding(name, gist(str(failure)), if_missing, f"Run `pip install {name}`.")
+    if oldest and version < (wanted := _numbers(oldest)):
+        text = f"{_dotted(version)}, and the project needs {_dotted(wanted)}"
+        return Finding(name, text, Level.PROBLEM, f"Run `pip install --upgrade {name}`.")
+    return Finding(name, _dotted(version))
 
 
 def nvcc(devices: Sequence[Device], scratch: Path) -> Iterator[Finding]:
