@@ -48,7 +48,7 @@ bench_lane("perf", paths=["benchmarks/kernels"], time_limit=1800)
 def quick(session: nox.Session) -> None:
     """The tests that start no run and no compiler, and import no torch. `unit` has them too."""
     use_environment(session)
-    session.run("pytest", "-m", "quick", "tests", *session.posargs)
+    session.run("pytest", "-m", "quick", "tests", *session.posargs, env={"KERNLANE_SIZE": "small"})
 
 
 @nox.session(venv_backend="none", tags=["pr"])
