@@ -1,5 +1,6 @@
 """What every pytest process of a run is told."""
 
+import os
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -37,6 +38,8 @@ class Plan:
     ahead: bool = False
     """Likewise, whether it only compiles ahead."""
     name: str = "plan"
+    log: Path = Path(os.devnull)
+    """The command's ``run.log``, to which the other processes of the run append."""
 
     @property
     def compiles_ahead(self) -> bool:

@@ -11,6 +11,7 @@ from kernlane._build.stage import Stage, make_stage
 from kernlane._config.settings import Project
 from kernlane._model.errors import BuildError
 from kernlane._os.files import locked, remove, remove_unused
+from kernlane._os.log import log
 from kernlane._util.text import say
 
 
@@ -47,6 +48,12 @@ def staged(
             stage = make_stage(project.root, layout, build_folder, backend.compiler(build_folder), kept, stages)
             holding.enter_context(locked(stage.folder, shared=True))
             remove_unused(stages)
+        log.info(
+            "build: %s is %s, and has the libraries: %s",
+            build_folder,
+            "up to date" if rebuild else "taken as it is, for --no-build",
+            ", ".join(layout.libraries) or "none",
+        )
         yield stage
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kernlane._build.layout import Layout
 from kernlane._os.files import remove
+from kernlane._os.log import log_once
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ def _link(source: Path, copy: Path) -> None:
     """A hard link, so that pytest sees a test inside a package and its staged self as the same file."""
     try:
         os.link(source.resolve(), copy)
-    except OSError:  # Another file system, or one without hard links.
+    except OSError as error:  # Another file system, or one without hard links.
+        log_once(f"the build's files are copied, since they can't be linked: {error.strerror}")
         shutil.copy2(source, copy)
 
 

@@ -12,6 +12,7 @@ from kernlane._config.settings import Project
 from kernlane._coverage import instrument
 from kernlane._coverage.native import InstrumentedBuild
 from kernlane._model.errors import ExitCode, UsageError
+from kernlane._os.log import log
 from kernlane._os.signals import Interruptions
 from kernlane._util.text import say
 
@@ -48,9 +49,11 @@ def building(project: Project, *, coverage: bool, rebuild: bool = True) -> Itera
     """Hold the project's build inside the block. Without `rebuild`, that is the last one, if there was one."""
     name = "coverage" if coverage else "plain"
     if not (backend := backend_for(project)):
+        log.info("build: none, since %s has no build system", project.root)
         yield Built()
     elif not rebuild and not was_built(project, name):
         say(f"there is no earlier {name} build, so the tests import whatever is installed")
+        log.info("build: none, since --no-build finds no earlier %s build", name)
         yield Built()
     elif not coverage:
         with staged(backend, Flavour(name), rebuild=rebuild) as stage:

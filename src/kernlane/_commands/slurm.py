@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernlane._commands.command_log import command_log
 from kernlane._commands.merge.steps import merge
 from kernlane._config.settings import Project
 from kernlane._model.errors import KernlaneError, MissingError, UsageError
 from kernlane._os import slurm
 from kernlane._os.files import remove
+from kernlane._os.log import log, log_once
 from kernlane._os.signals import Interruptions
 from kernlane._state.results_file import read_results
 from kernlane._util.text import plural, say
@@ -38,7 +40,7 @@ class Submission:
 def run_on_slurm(project: Project, submission: Submission) -> int:
     project.create_state()
     array = _Array(project, submission)
-    with Interruptions().watching() as interruptions:
+    with command_log(array.folder, "slurm", submission), Interruptions().watching() as interruptions:
         try:
             array.submit(range(1, submission.shards + 1))
             while array.poll():
@@ -54,38 +56,41 @@ class _Array:
     def __init__(self, project: Project, submission: Submission) -> None:
         self._root = project.root
         self._submission = submission
-        self._folder = submission.out.absolute() / "shards"
+        self.folder = submission.out.absolute() / "shards"
         self._jobs: dict[int, str] = {}
         """Of the shards that have not finished."""
         self._tries: Counter[int] = Counter()
         self._ended_at: dict[int, float] = {}
         self._answered_at = time.monotonic()
         self._shown = ""
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
 
     def folder_of(self, shard: int) -> Path:
-        return self._folder / f"shard-{shard}"
+        return self.folder / f"shard-{shard}"
 
     def submit(self, shards: Sequence[int]) -> None:
         for shard in shards:
             remove(self.folder_of(shard))
             self._ended_at.pop(shard, None)
-        job = slurm.submit(self._script(), shards, self._folder, self._submission.options, self._root)
+        job = slurm.submit(self._script(), shards, self.folder, self._submission.options, self._root)
         self._jobs |= dict.fromkeys(shards, job)
         self._tries.update(shards)
-        say(f"submitted {plural(len(shards), 'shard')} as job {job}; the logs are in {self._folder}")
+        log.info("job %s has the shards %s", job, ", ".join(map(str, shards)))
+        say(f"submitted {plural(len(shards), 'shard')} as job {job}; the logs are in {self.folder}")
 
     def poll(self) -> bool:
         """Returns whether any shard is still to finish."""
         try:
             listings = {job: slurm.states(job) for job in set(self._jobs.values())}
-        except MissingError:
+        except MissingError as error:
+            log_once(f"Slurm does not answer, and is asked again: {error}")
             if time.monotonic() - self._answered_at > _PATIENCE_SECONDS:
                 raise
             return True
         self._answered_at = time.monotonic()
         states = {shard: listings[job].get(shard, "GONE") for shard, job in self._jobs.items()}
         for shard, state in states.items():
+            log_once(f"shard {shard} of job {self._jobs[shard]} is {state}")
             if state in slurm.ENDED or state == "GONE":
                 self._settle(shard, state)
         self._show([states[shard].lower() for shard in self._jobs])
@@ -101,17 +106,18 @@ class _Array:
         by_itself = state in ("COMPLETED", "FAILED", "GONE")
         try:
             results = read_results(self.folder_of(shard) / "results.json")
-        except UsageError:
+        except UsageError as error:
+            log_once(f"shard {shard} of job {self._jobs[shard]} has no results: {error}")
             if by_itself and time.monotonic() - self._ended_at.setdefault(shard, time.monotonic()) < _SETTLING_SECONDS:
                 return
         else:
             if not results.cancelled:
                 del self._jobs[shard]
                 return
-        log = self._folder / f"shard-{shard}.{self._jobs[shard]}.log"
+        output = self.folder / f"shard-{shard}.{self._jobs[shard]}.log"
         lost = f"shard {shard}/{self._submission.shards} was lost ({state})"
         if self._tries[shard] > self._submission.resubmissions:
-            raise KernlaneError(f"{lost}, after {plural(self._tries[shard], 'submission')}. See {log}.")
+            raise KernlaneError(f"{lost}, after {plural(self._tries[shard], 'submission')}. See {output}.")
         say(f"{lost}, and is submitted again")
         self.submit([shard])
 
@@ -128,5 +134,5 @@ class _Array:
     def _script(self) -> str:
         submission, task = self._submission, '"$SLURM_ARRAY_TASK_ID"'
         run = shlex.join([str(submission.python), "-m", "kernlane", "run", *submission.args])
-        part = f"--shard {task}/{submission.shards} --out {shlex.quote(str(self._folder / 'shard-'))}{task}"
+        part = f"--shard {task}/{submission.shards} --out {shlex.quote(str(self.folder / 'shard-'))}{task}"
         return f"#!/bin/sh\nexec {run} {part} {shlex.join(['--', *submission.pytest_args])}\n"

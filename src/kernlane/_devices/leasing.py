@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from kernlane._devices.claims import Claim, State, admits, claim_for, least_used, share_key
-from kernlane._devices.describe import describe_holder, describe_wait
+from kernlane._devices.describe import describe_amount, describe_holder, describe_wait
 from kernlane._devices.device import Device, Need, Pin, pinned_environment
 from kernlane._devices.ledger import POLL_SECONDS, Lease, Ledger
 from kernlane._devices.meter import Meter
 from kernlane._model.errors import UsageError
+from kernlane._os.log import log
 from kernlane._util.text import say_aside
 
 VARIABLE = "KERNLANE_LEASE"
@@ -42,11 +43,15 @@ def holding(ledger: Ledger, devices: Sequence[Device], need: Need, label: str) -
             if not claim.queued:
                 break
             if not announced:
-                say_aside(describe_wait(claim, devices, others))
+                say_aside(wait := describe_wait(claim, devices, others))
+                log.info("%s is %s", label, wait)
                 announced = True
             time.sleep(POLL_SECONDS)
+        held = f"{describe_amount(claim)} on {', '.join(map(str, pin)) or 'no device'}"
+        log.info("%s holds %s in %s, after a wait of %.1f s", label, held, lease.path.name, time.time() - since)
         yield lease, pin
     finally:
+        log.info("%s lets go of %s", label, lease.path.name)
         ledger.close(lease)
 
 
@@ -77,6 +82,7 @@ def enclosing_devices(kind: str | None, ledger: Ledger, env: Mapping[str, str]) 
                     f"this command runs inside {describe_holder(claims[0])}. "
                     "Use one release of Kernlane for both the lease and the command."
                 )
+            log.info("this command runs inside the lease %s, and shares its devices out", path)
             inside = (replace(device, key=share_key(device.key, path.name)) for device in devices)
             return tuple(
                 d if claims[0].exclusive else replace(d, memory=claims[0].memory, borrowed=True) for d in inside

@@ -23,7 +23,7 @@ from pathlib import Path
 from kernlane._devices.claims import EVERY_DEVICE, LEASE_PREFIX, Claim, State
 from kernlane._model.errors import UsageError
 from kernlane._os.files import locked, try_lock
-from kernlane._os.log import log
+from kernlane._os.log import log_once
 
 VERSION = 1
 POLL_SECONDS = 0.05
@@ -64,7 +64,6 @@ class Ledger:
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder or Path(os.environ.get("KERNLANE_LOCK_DIR") or _DEFAULT_FOLDER).absolute()
         self._own: set[str] = set()
-        self._logged: set[str] = set()
         try:
             if not self.folder.is_dir():
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -83,9 +82,9 @@ class Ledger:
         with self._locked():
             names = set(os.listdir(self.folder)) - self._own  # noqa: PTH208
             claims = [claim for name in names if name.startswith(LEASE_PREFIX) for claim in _read(self.folder / name)]
-            for label in {claim.label for claim in claims if claim.state is State.UNKNOWN} - self._logged:
-                log.info("counted as held: %s", label)
-                self._logged.add(label)
+            for claim in claims:
+                if claim.state is State.UNKNOWN:
+                    log_once(f"counted as held: {claim.label}")
             yield claims
 
     def claims_of(self, path: Path) -> list[Claim]:

@@ -5,13 +5,13 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from kernlane._devices.backends import backend_of
 from kernlane._devices.claims import Claim, State
 from kernlane._devices.device import Device
 from kernlane._model.units import MIB
+from kernlane._os.log import log_once
 
 PATIENCE_SECONDS = 60.0
 """How long a request waits on an otherwise free GPU for foreign processes, which may never leave, before it tries."""
@@ -63,8 +63,10 @@ class Meter:
         for gauge in self._gauges.values():
             sessions: Counter[int] = Counter()
             for pid, memory in gauge.by_process().items():
-                with suppress(ProcessLookupError, PermissionError):  # It has ended, or is in another container.
+                try:
                     sessions[os.getsid(pid)] += memory
+                except (ProcessLookupError, PermissionError):
+                    log_once(f"no test is charged for GPU process {pid}, which has ended or is in another container")
             peaks |= sessions
         return peaks
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from kernlane._os.log import log
 from kernlane._util.text import say
 
 
@@ -39,6 +40,7 @@ def locked(folder: Path, *, shared: bool = False, waiting: str = "") -> Iterator
         if not try_lock(descriptor, mode):
             if waiting:
                 say(waiting)
+                log.info("%s", waiting)
             fcntl.flock(descriptor, mode)
         yield
     finally:

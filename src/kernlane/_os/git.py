@@ -5,6 +5,11 @@ import os
 import subprocess
 from pathlib import Path
 
+from kernlane._os.log import FILE_NAME, log
+
+# A run's log exists from its start, and its output folder may be one that git does not ignore.
+_LEFT_BY_A_RUN = ("--exclude=__pycache__", f"--exclude={FILE_NAME}")
+
 
 class GitError(Exception):
     pass
@@ -26,7 +31,8 @@ def head(root: Path) -> str | None:
     """``None`` where there is no git, no repository, or no commit."""
     try:
         return git(root, "rev-parse", "--verify", "HEAD")
-    except GitError:
+    except GitError as error:
+        log.info("%s has no commit: %s", root, error)
         return None
 
 
@@ -44,7 +50,7 @@ def differing(root: Path, commit: str) -> set[str]:
     """The files, untracked ones included, that are not as they were at `commit`. A rename is two."""
     top = top_of(root)
     changed = git(top, "diff", "--name-only", "--no-renames", "--ignore-submodules=untracked", "-z", commit, "--")
-    untracked = git(top, "ls-files", "--others", "--exclude-standard", "--exclude=__pycache__", "-z")
+    untracked = git(top, "ls-files", "--others", "--exclude-standard", *_LEFT_BY_A_RUN, "-z")
     return {os.path.relpath(top / name, root) for name in f"{changed}\0{untracked}".split("\0") if name}
 
 

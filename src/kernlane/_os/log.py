@@ -1,5 +1,6 @@
 """``run.log``: what a command decided and why, for whoever has to find out afterwards."""
 
+import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +27,18 @@ def log_to(file: Path, process: str, mask: Callable[[str], str]) -> None:
     """From now on, append this process's lines to `file`, under the name `process`. Several may share the file."""
     handler = logging.FileHandler(file, encoding="utf-8")
     handler.setFormatter(_Formatter(process, mask))
-    for earlier in log.handlers:
-        earlier.close()
+    stop_logging()
     log.handlers = [handler]
+
+
+@functools.lru_cache(maxsize=4096)
+def log_once(message: str) -> None:
+    """For a loop that polls, and would otherwise fill the file with one line."""
+    log.info("%s", message)
+
+
+def stop_logging() -> None:
+    log_once.cache_clear()
+    for handler in log.handlers:
+        handler.close()
+    log.handlers = [logging.NullHandler()]

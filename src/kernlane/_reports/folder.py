@@ -1,5 +1,7 @@
 """The ``--out`` folder. It may hold other things, so only the reports' own names are touched."""
 
+import errno
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +20,8 @@ def prepare_folder(out: Path, names: Sequence[str] = _REPORTS, *, coverage: bool
     """Create it, and take away an earlier run's reports so that they can't pass for this one's."""
     try:
         out.mkdir(parents=True, exist_ok=True)
+        if not os.access(out, os.W_OK | os.X_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         for name in names:
             (out / name).unlink(missing_ok=True)
         if coverage and is_coverage_report(out / "coverage"):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kernlane._model.errors import UsageError
 from kernlane._model.results import Outcome, Verdict, function_of
 from kernlane._os.files import locked, write_atomically
+from kernlane._os.log import log
 from kernlane._state.stored import Damaged, OtherVersion, read_stored
 from kernlane._util.text import say
 
@@ -78,6 +79,7 @@ class History:
         except OtherVersion as error:
             raise UsageError(f"{error}. Upgrade Kernlane, or delete the file.") from error
         except (Damaged, ValueError, OverflowError, KeyError, TypeError, AttributeError) as error:
+            log.info("%s is damaged, and is set aside: %r", self._path, error)
             aside = self._path.replace(self._path.with_suffix(".damaged"))
             say(f"{self._path} is damaged ({error!r}). It is kept as {aside.name}, and the history starts again.")
             return {}

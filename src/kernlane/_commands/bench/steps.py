@@ -16,6 +16,7 @@ from kernlane._commands.bench.rounds import Rounds
 from kernlane._commands.bench.scores import Card, Scores
 from kernlane._commands.bench.sides import Side
 from kernlane._commands.build import Built, building
+from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.run.child_env import environment_for
 from kernlane._config.settings import Project, project_at
 from kernlane._devices.device import Need, Pin, why_never
@@ -37,6 +38,7 @@ from kernlane._model.request import BenchRequest, RunRequest
 from kernlane._model.units import format_size
 from kernlane._os import git, host
 from kernlane._os.files import locked, scratch_folder
+from kernlane._os.log import FILE_NAME, log
 from kernlane._os.signals import Interruptions
 from kernlane._plan import Plan
 from kernlane._reports.folder import prepare_folder
@@ -51,8 +53,8 @@ def bench(project: Project, request: BenchRequest) -> int:
     out, began = (request.out or project.state / "out" / "bench").absolute(), time.monotonic()
     project.create_state()
     prepare_folder(out, reports.FILES, coverage=False)
-    steps = _Bench(project, request)
-    with Interruptions(request.time_limit).watching() as interruptions:
+    steps = _Bench(project, request, out)
+    with command_log(out, "bench", request), Interruptions(request.time_limit).watching() as interruptions:
         try:
             with ExitStack() as held, interruptions.allowed():
                 steps.run(held)
@@ -60,13 +62,15 @@ def bench(project: Project, request: BenchRequest) -> int:
             steps.add(exit_code=error.exit_code, reason=str(error))
         steps.add(seconds=round(time.monotonic() - began, 3))
         comparison = without_secrets(steps.comparison, os.environ)
+        log_outcome(comparison.exit_code, comparison.reason or comparison.headline, comparison.notes)
         reports.write_reports(comparison, out)
         reports.print_summary(comparison, out)
     return comparison.exit_code
 
 
 class _Bench:
-    def __init__(self, project: Project, request: BenchRequest) -> None:
+    def __init__(self, project: Project, request: BenchRequest, out: Path) -> None:
+        self._out = out
         self._project = project
         self._request = request
         self._home = project.state / "bench"
@@ -103,6 +107,7 @@ class _Bench:
         devices = find_devices(self._request.devices, self._project.settings.devices, Ledger(), os.environ)
         if reason := why_never(Need(count=self._request.count, exclusive=True), devices):
             raise MissingError(f"a comparison {reason}")
+        log.info("devices: %s", ", ".join(map(str, devices)) or "none")
         return devices
 
     def _sides(self, commit: str) -> tuple[Side, Side]:
@@ -117,6 +122,7 @@ class _Bench:
     def _enter(self, side: Side, paths: Sequence[str], devices: Pin, card: Card, held: ExitStack) -> None:
         asked, root = self._request, side.project.root
         say(f"preparing the {side.name} revision")
+        log.info("the %s revision is in %s, with the paths: %s", side.name, root, ", ".join(paths) or "pytest's own")
         side.project.create_state()
         try:
             built = held.enter_context(building(side.project, coverage=False))
@@ -132,6 +138,7 @@ class _Bench:
             built.libraries,
             size=asked.size,
             side=side.name,
+            log=self._out / FILE_NAME,
         )
         caches = side.claim_caches(self._home / "caches")
         env = side.environment(environment_for(plan, built), caches)
@@ -167,6 +174,8 @@ class _Bench:
             if built.stage:
                 check_origins(built.stage, account.native_modules)
         self.add(benchmarks=self._scores.findings())
+        for each in self.comparison.benchmarks:
+            log.info("%s: %s, after %d rounds", each.id, each.finding.value, len(each.current))
 
 
 def _is_named(root: Path, test: str, arguments: Sequence[str]) -> bool:

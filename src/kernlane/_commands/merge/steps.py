@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.merge.shard_checks import Runs, check_one_commit, whole_lanes
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
 from kernlane._config.settings import Project
@@ -16,8 +17,10 @@ from kernlane._model.errors import CoverageError, ExitCode, GateError, UsageErro
 from kernlane._model.flags import Trait
 from kernlane._model.request import given_in
 from kernlane._model.results import CoverageSummary, Key, Outcome, Results, Verdict
+from kernlane._os.log import log
 from kernlane._reports import folder, terminal
 from kernlane._reports.secrets import without_secrets
+from kernlane._reports.wording import describe_counts
 from kernlane._state.history import History
 from kernlane._state.results_file import read_results
 
@@ -34,8 +37,22 @@ def merge(project: Project, folders: Sequence[Path], out: Path, *, coverage: boo
         raise UsageError(f"none of {', '.join(map(str, runs))} has coverage. Run those lanes with --coverage.")
     folder.check_room_for_coverage(out)
     folder.prepare_folder(out)
-    results = _joined(runs, lanes)
-    results = replace(results, notes=(*results.notes, *_learn(project, runs, out)))
+    with command_log(out, "merge", f"{', '.join(map(str, runs))}, coverage={coverage}, fail_under={fail_under}"):
+        for source, run in runs.items():
+            log.info("%s has exit code %d: %s", source, run.exit_code, describe_counts(run))
+        results = _joined(runs, lanes)
+        results = replace(results, notes=(*results.notes, *_learn(project, runs, out)))
+        results = without_secrets(_with_coverage(project, results, measured, lanes, out, fail_under), os.environ)
+        log_outcome(results.exit_code, results.reason or describe_counts(results), results.notes)
+        folder.write_reports(results, out)
+    terminal.print_summary(results, out)
+    return results.exit_code
+
+
+def _with_coverage(
+    project: Project, results: Results, measured: Runs, lanes: Sequence[Runs], out: Path, fail_under: float | None
+) -> Results:
+    """`results` with the merged coverage, and with the exit code and reason of any gate that was missed."""
     try:
         if measured:
             results = replace(results, coverage=(summary := _merged_coverage(project, measured, out.absolute())))
@@ -45,10 +62,7 @@ def merge(project: Project, folders: Sequence[Path], out: Path, *, coverage: boo
     except (CoverageError, GateError) as error:
         reason = f"{results.reason}\n{error}".lstrip()
         results = replace(results, exit_code=results.exit_code or error.exit_code, reason=reason)
-    results = without_secrets(results, os.environ)
-    folder.write_reports(results, out)
-    terminal.print_summary(results, out)
-    return results.exit_code
+    return results
 
 
 def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:

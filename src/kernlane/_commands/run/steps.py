@@ -10,6 +10,7 @@ from typing import Any
 
 from kernlane._build.imports import check_origins
 from kernlane._commands.build import Built, building
+from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.run.child_env import environment_for
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
 from kernlane._commands.run.dependency_step import makes_a_map, save_map
@@ -28,11 +29,13 @@ from kernlane._model.errors import ExitCode, KernlaneError, UsageError
 from kernlane._model.request import RunRequest
 from kernlane._model.results import Outcome, Results, Shard
 from kernlane._os.files import scratch_folder
+from kernlane._os.log import FILE_NAME, log
 from kernlane._os.signals import Interruptions
 from kernlane._plan import Plan
 from kernlane._pool.launch import Launch
 from kernlane._reports import folder, terminal
 from kernlane._reports.secrets import without_secrets
+from kernlane._reports.wording import describe_counts
 from kernlane._selection.examples import Examples, find_examples
 from kernlane._selection.listed import Listed
 from kernlane._selection.paths import select_paths
@@ -50,7 +53,7 @@ def run(project: Project, request: RunRequest, launch: Launch) -> int:
     request = replace(request, size=request.size or (earlier.size if earlier else None) or size_in(os.environ))
     project.create_state()
     folder.prepare_folder(out)
-    with Interruptions(request.time_limit).watching() as interruptions:
+    with command_log(out, "run", request), Interruptions(request.time_limit).watching() as interruptions:
         steps = _Run(project, request, out, interruptions)
         try:
             steps.run(launch, earlier)
@@ -61,6 +64,7 @@ def run(project: Project, request: RunRequest, launch: Launch) -> int:
             raise
         finally:
             results = without_secrets(steps.final_results(), os.environ)
+            log_outcome(results.exit_code, results.reason or describe_counts(results), results.notes)
             folder.write_reports(results, out)
         terminal.print_summary(results, out)
         if os.environ.get("GITHUB_ACTIONS") == "true":
@@ -93,6 +97,8 @@ class _Run:
         chooser = self._listed(earlier) if earlier else self._impact(past)
         if isinstance(chooser, Listed) and not paths:
             paths = [f"./{os.path.relpath(file)}" for file in chooser.files(project.root)]
+        log.info("paths: %s", ", ".join(paths) or "pytest's own")
+        log.info("the history has %d tests for %s", len(past), self._setting())
         commit = self._origin.commit
         snapshot = Snapshot.take(project.root, commit) if commit and makes_a_map(request) else None
         with ExitStack() as holding:
@@ -101,7 +107,6 @@ class _Run:
                 built = holding.enter_context(
                     building(project, coverage=request.coverage, rebuild=not request.no_build)
                 )
-            isolate = request.isolate or ("file" if snapshot else "none")
             plan = Plan(
                 project,
                 request,
@@ -113,7 +118,8 @@ class _Run:
                 self._size,
                 examples,
                 chooser,
-                isolate,
+                _isolation(request, for_a_map=bool(snapshot)),
+                log=self._out / FILE_NAME,
             )
             staged = built.stage.sources if built.stage else {}
             measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
@@ -164,6 +170,7 @@ class _Run:
             say(f"--devices {self._request.devices} gives {', '.join(map(str, devices)) or 'no device'}")
         self._origin = replace(self._origin, model=devices[0].model if devices else "stand-in" if targets else "none")
         self._add(devices=tuple(map(str, devices)), origin=self._origin)
+        log.info("devices: %s", ", ".join(self.results.devices) or "none")
         return devices
 
     def _listed(self, earlier: Results) -> Listed | None:
@@ -171,16 +178,20 @@ class _Run:
         if earlier.exit_code and not listed.ids:
             self._note("every test runs, since the earlier run failed and names no test as the cause")
             return None
+        log.info("%s lists %d tests", listed.flag, len(listed.ids))
         return listed
 
     def _impact(self, past: Mapping[str, Past]) -> Impact | None:
         if not (ref := self._request.changed):
             return None
         try:
-            return impact_of(ref, self._project, self._setting(), [test for test in past if past[test].failed])
+            impact = impact_of(ref, self._project, self._setting(), [test for test in past if past[test].failed])
         except Doubt as doubt:
             self._note(f"--changed runs everything, since {doubt}")
             return None
+        for file, why in impact.affected.items():
+            log.info("--changed selects %s, as %s", file, why)
+        return impact
 
     def _setting(self) -> str:
         return " ".join([self._origin.model, *map(str, self._request.compile_only), f"at {self._size} size"])
@@ -195,6 +206,7 @@ class _Run:
             launch, plan, env, self._interruptions, measurement.absorb if measurement else lambda: None
         )
         self._interruptions.stop_clock()
+        log.info("the tests ended: %d selected, and left out: %s", len(account.selected), account.left_out or "none")
         tests = tuple(
             replace(
                 test,
@@ -246,6 +258,17 @@ class _Run:
             self._note("--fail-under is not applied to a part of the tests. For shards, `kernlane merge` applies it.")
         elif self.results.coverage:
             check_gate(self.results.coverage, self._request.fail_under)
+
+
+def _isolation(request: RunRequest, *, for_a_map: bool) -> str:
+    if request.isolate:
+        isolate, why = request.isolate, "as --isolate asks"
+    elif for_a_map:
+        isolate, why = "file", "since a coverage run in a git checkout makes the map for --changed"
+    else:
+        isolate, why = "none", "the default"
+    log.info("isolation: %s, %s", isolate, why)
+    return isolate
 
 
 def _seconds_saved(results: Results, at_full_size: Mapping[str, float]) -> float | None:

@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from kernlane._model.errors import ExitCode
+from kernlane._os.log import log
 from kernlane._plan import Plan
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._standin.gpu import Gpu
@@ -71,8 +72,8 @@ def _import_jits_named_in(session: pytest.Session) -> None:
         if any(map(statement.search, sources)) and importlib.util.find_spec(name.partition(".")[0]):
             try:
                 importlib.import_module(name)
-            except Exception:
-                continue  # The test that imports it will raise this again.
+            except Exception as error:  # The test that imports the module will raise this again.
+                log.info("%s can't be imported on the stand-in: %r", name, error)
 
 
 def _forgiving(leave: Callable[..., Any], tally: Tally) -> Callable[..., Any]:

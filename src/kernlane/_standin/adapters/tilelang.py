@@ -4,7 +4,6 @@ import hashlib
 import re
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -22,6 +21,7 @@ from tilelang.jit.adapter import CythonKernelAdapter, TVMFFIKernelAdapter
 from tilelang.jit.adapter.libgen import LibraryGenerator
 from tilelang.jit.kernel import JITKernel
 
+from kernlane._os.log import log_once
 from kernlane._standin.standin import StandIn
 
 __tracebackhide__ = True
@@ -50,9 +50,11 @@ def attach(standin: StandIn) -> None:
 
 
 def _nvcc() -> str | None:
-    with suppress(RuntimeError):  # It has found no toolkit.
+    try:
         return shutil.which(str(nvcc.get_nvcc_compiler()))
-    return None
+    except RuntimeError as error:
+        log_once(f"TileLang finds no CUDA toolkit: {error}")
+        return None
 
 
 def _answer_for_the_device(standin: StandIn) -> None:

@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from triton.backends.nvidia import driver as nvidia_driver
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
+from kernlane._os.log import log_once
 from kernlane._standin.standin import StandIn
 
 __tracebackhide__ = True
@@ -97,9 +97,11 @@ class _Driver(nvidia_driver.CudaDriver):  # type: ignore[misc]
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
         if self._standin.ahead:
             # Some releases build a C stub for each signature. If that fails, the device pass meets it and says so.
-            with suppress(Exception):
+            try:
                 nvidia_driver.CudaUtils()
                 nvidia_driver.CudaLauncher(source, metadata)
+            except Exception as error:
+                log_once(f"Triton's launcher is not precompiled: {error!r}")
         return lambda *_args, **_kwargs: self._standin.launched(_key(metadata))
 
 

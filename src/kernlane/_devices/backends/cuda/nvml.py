@@ -127,7 +127,7 @@ def _describe(index: int, handle: Any) -> Device:
         "cuda", str(index), uuid, model, memory.total - memory.reserved, _CONTEXT, selector=uuid, one_process=alone
     )
     # NVML may not tell these. Without them the device still serves, but is not taken to run any `requires`.
-    with suppress(pynvml.NVMLError):
+    try:
         mig = uuid.startswith("MIG-")
         gpu = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle) if mig else handle
         major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(gpu)
@@ -136,4 +136,6 @@ def _describe(index: int, handle: Any) -> Device:
             return replace(device, multiprocessors=pynvml.nvmlDeviceGetAttributes(handle).multiprocessorCount)
         cores_in_each = 64 if (7, 0) <= (major, minor) <= (8, 0) else 128
         return replace(device, multiprocessors=pynvml.nvmlDeviceGetNumGpuCores(handle) // cores_in_each)
+    except pynvml.NVMLError as error:
+        log.info("NVML does not tell the architecture or the multiprocessors of %s: %s", uuid, error)
     return device
