@@ -8,6 +8,7 @@ from kernlane._config.settings import CoverageSettings
 from kernlane._coverage import python
 from kernlane._coverage.lines import Lines
 from kernlane._coverage.native import InstrumentedBuild, NativeCoverage
+from kernlane._coverage.objects import Objects
 from kernlane._coverage.scope import Scope
 from kernlane._impact import mapping, reads
 from kernlane._jits.libraries import CACHE_VARIABLES
@@ -33,13 +34,19 @@ class Measurement:
         for name in ("python", "gcda", "unsaved", "reads"):
             (folder / name).mkdir(parents=True)
 
-    def environment(self, settings: CoverageSettings, inherited: Mapping[str, str]) -> dict[str, str]:
-        """`inherited`, changed so that every process started with it records its coverage."""
+    def environment(
+        self, settings: CoverageSettings, inherited: Mapping[str, str], *, for_a_map: bool
+    ) -> dict[str, str]:
+        """`inherited`, changed so that every process started with it records its coverage.
+
+        A dependency map needs each file that ran, so `for_a_map` traces the whole project, and not just the sources.
+        """
         stage = [Path(os.path.commonpath(self._staged))] if self._staged else []
         stale = ("COVERAGE_PROCESS_CONFIG", "COVERAGE_FILE", "GCOV_PREFIX_STRIP", "KERNLANE_GCOV_HUB", reads.VARIABLE)
         env = {name: value for name, value in inherited.items() if name not in stale}
         env["KERNLANE_COVERAGE"] = str(self._folder)
-        env["COVERAGE_PROCESS_START"] = str(python.write_settings(self._folder, [*self._scope.sources, *stage]))
+        traced = [self._scope.root] if for_a_map else self._scope.sources
+        env["COVERAGE_PROCESS_START"] = str(python.write_settings(self._folder, [*traced, *stage]))
         if self._build:
             env["KERNLANE_GCOV_HUB"] = str(self._build.hub)
             env["GCOV_PREFIX"] = str(self._folder / "gcda" / "direct")
@@ -63,4 +70,5 @@ class Measurement:
 
     def dependencies(self, files: Collection[str]) -> dict[str, list[str]]:
         """After `gather`: for each test file that had processes of its own, which of the project's `files` it needs."""
-        return mapping.gather(self._folder, self._scope.root, files, self._staged, self._native)
+        native = Objects(self._native, self._folder / "unsaved") if self._native else None
+        return mapping.gather(self._folder / "reads", self._scope.root, files, self._staged, native)

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from kernlane._coverage import sigterm
@@ -46,21 +47,33 @@ class _Recorder:
 
     def save(self) -> None:
         with sigterm.deferred():
-            self._log_new_lines()
-            if self._hub:
-                self._hub.kernlane_flush()
+            self._flush()
             self._unsaved().unlink(missing_ok=True)
+
+    def collect(self, path: str) -> None:
+        """What has run so far is put down to what was being collected until now."""
+        with sigterm.deferred():
+            self._flush()
+        self.reads.collect(path)
+        _report_lines_again()
 
     def save_and_exec(self, execute: Callable[..., object], *args: object, **kwargs: object) -> None:
         self.save()
         execute(*args, **kwargs)
+
+    def _flush(self) -> None:
+        self._log_new_lines()
+        if self._hub:
+            self._hub.kernlane_flush()
 
     def _log_new_lines(self) -> None:
         data = self._tracer.get_data()
         new = {}
         for file in (files := data.measured_files()):
             logged = self._logged.setdefault(file, set())
-            if lines := set(data.lines(file) or ()) - logged:
+            if ran := set(data.lines(file) or ()):
+                self.reads.note_lines_in(file)
+            if lines := ran - logged:
                 new[file] = sorted(lines)
                 logged |= lines
         if new:
@@ -93,9 +106,32 @@ def start(folder: str) -> None:
 
 
 def serve(test_file: str | None) -> None:
-    """From here on, what this process and its children depend on is put down to `test_file`."""
+    """From here on, what this process and its children depend on is put down to `test_file`.
+
+    That may also be `reads.SHARED` or `reads.COLLECTING`. With ``None``, nothing is logged for the dependency map.
+    """
     if _recorder:
         _recorder.reads.serve(test_file)
+        if test_file:
+            _report_lines_again()
+
+
+@contextmanager
+def collecting(path: Path) -> Iterator[None]:
+    """In a collecting process, what runs in the block is put down to the test file or the folder `path`."""
+    if not _recorder or not (outer := _recorder.reads.collected):
+        yield
+        return
+    _recorder.collect(str(path))
+    try:
+        yield
+    finally:
+        _recorder.collect(outer)
+
+
+def note_plugin(plugin: ModuleType) -> None:
+    if _recorder:
+        _recorder.reads.note_plugin(plugin)
 
 
 @contextmanager
@@ -111,6 +147,12 @@ def saved(activity: str) -> Iterator[None]:
             if tracer and not sys.gettrace():
                 _recorder.resume(tracer, activity)
             _recorder.save()
+
+
+def _report_lines_again() -> None:
+    """Where coverage.py uses ``sys.monitoring``, Python reports each line only the first time that the line runs."""
+    if sys.version_info >= (3, 12):
+        sys.monitoring.restart_events()
 
 
 def _write(path: Path, sentence: str) -> None:

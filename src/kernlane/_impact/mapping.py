@@ -1,54 +1,86 @@
-"""Gathers, for each test file, the project's files that its processes depended on."""
+"""Gathers, for each test file, the project's files that it depends on."""
 
-import json
+import functools
 import os
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Protocol
 
-from kernlane._coverage.native import NativeCoverage
 from kernlane._impact.dependencies import ANYTHING
+from kernlane._impact.graph import Facts, Graph, merged
 from kernlane._impact.includes import Includes
-from kernlane._impact.objects import Objects
 from kernlane._impact.reads import SHARED
 
 
+class NativeUse(Protocol):
+    """What the processes of each owner used of the instrumented build."""
+
+    def files(self, owner: str, symbols: Iterable[str]) -> set[Path]:
+        """The sources and headers of the functions that ran, and of the `symbols` that ctypes looked up."""
+
+    def opens_files(self, owner: str) -> bool: ...
+
+    def lost_counts(self, pid: str) -> bool: ...
+
+
 def gather(
-    folder: Path, root: Path, files: Collection[str], staged: Mapping[Path, Path], native: NativeCoverage | None
+    logs: Path, root: Path, files: Collection[str], staged: Mapping[Path, Path], native: NativeUse | None
 ) -> dict[str, list[str]]:
     """`files` are the project's. A test file is left out if one of its processes died with its counts unsaved."""
-    logged: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    spoilt = set()
-    for log in (folder / "reads").iterdir():
-        owner, _, pid = log.name.partition(".")
-        for kind, path in (json.loads(line) for line in log.read_bytes().splitlines(True) if line.endswith(b"\n")):
-            logged[owner][kind].add(path)
-        if native and (folder / "unsaved" / pid).exists():
-            spoilt.add(owner)
-    objects, includes = Objects(native.build) if native else None, Includes(root, files)
+    graph, names = Graph(logs, staged), _Names(root, files, staged)
 
-    def dependencies(owner: str) -> set[str]:
-        read = {name for path in map(Path, logged[owner]["file"]) for name in names(staged.get(path, path))}
-        executed = native.executed[owner] if native else {}
-        ran = objects.files(executed, logged[owner]["symbol"]) if objects else ()
-        found = includes.closure(read, logged[owner]["include"]) | {name for path in ran for name in names(path)}
-        found |= {
-            f"{os.path.relpath(path, root)}/" for path in logged[owner]["folder"] if "/." not in path[len(str(root)) :]
-        }
-        return found | ({ANYTHING} if logged[owner]["blind"] or (objects and objects.opens_files(executed)) else set())
+    def is_spoilt(owner: str) -> bool:
+        return native is not None and any(map(native.lost_counts, graph.processes[owner]))
 
-    def names(path: Path) -> list[str]:
+    def done_by(owner: str) -> Facts:
+        facts = merged([graph.owned[owner]])
+        if native:
+            facts["native"] |= set(map(str, native.files(owner, facts["symbol"])))
+            facts["blind"] |= {""} if native.opens_files(owner) else set()
+        return facts
+
+    # What ran beside the Python of a collecting process has no stack by which to find its holders.
+    beside = {owner: done_by(owner) for owner in graph.collections.keys() - {SHARED}}
+    for owner, facts in beside.items():
+        facts["blind"] |= {""} if is_spoilt(owner) else set()
+        if any(facts.values()):
+            graph.spread(graph.collections[owner], facts)
+    # Native code has static state, which any later native code may read.
+    static = merged(facts for facts in beside.values() if facts["native"])
+    shared = done_by(SHARED)
+
+    dependencies = {}
+    for owner in graph.owned.keys() - beside.keys() - {SHARED}:
+        for test in () if is_spoilt(owner) else graph.owned[owner]["test"]:
+            own = done_by(owner)
+            facts = graph.inherited(test, merged([own, shared, static if own["native"] else {}]))
+            if native:
+                facts["native"] |= set(map(str, native.files(owner, facts["symbol"])))
+            name = os.path.relpath(test, root)
+            dependencies[name] = sorted({name, *names.of(facts)})
+    return dependencies
+
+
+class _Names:
+    """Turns what was logged into the names that the map stores."""
+
+    def __init__(self, root: Path, files: Collection[str], staged: Mapping[Path, Path]) -> None:
+        self._root = root
+        self._files = files
+        self._staged = staged
+        self._includes = Includes(root, files)
+        self._forms = functools.cache(self._find_forms)
+
+    def of(self, facts: Facts) -> set[str]:
+        read = {name for path in facts["file"] | facts["module"] for name in self._forms(path)}
+        found = self._includes.closure(read, facts["include"])
+        found |= {name for path in facts["native"] for name in self._forms(path)}
+        visible = (path for path in facts["folder"] if "/." not in path[len(str(self._root)) :])
+        found |= {f"{os.path.relpath(path, self._root)}/" for path in visible}
+        return found | ({ANYTHING} if facts["blind"] else set())
+
+    def _find_forms(self, name: str) -> list[str]:
         """A link counts, and so does what it leads to."""
-        return [
-            name
-            for form in {path, root / os.path.realpath(path)}
-            if (name := os.path.relpath(root / form, root)) in files
-        ]
-
-    shared = dependencies(SHARED)
-    return {
-        name: sorted({name, *shared, *dependencies(owner)})
-        for owner in logged.keys() - spoilt - {SHARED}
-        for test in logged[owner]["test"]
-        for name in [os.path.relpath(test, root)]
-    }
+        path = self._root / self._staged.get(Path(name), name)
+        forms = (os.path.relpath(form, self._root) for form in {str(path), os.path.realpath(path)})
+        return [form for form in forms if form in self._files]

@@ -201,7 +201,7 @@ class _Run:
     def _test(self, launch: Launch, plan: Plan, built: Built, measurement: Measurement | None) -> None:
         env = environment_for(plan, built)
         if measurement:
-            env = measurement.environment(self._project.settings.coverage, env)
+            env = measurement.environment(self._project.settings.coverage, env, for_a_map=makes_a_map(self._request))
         tested, account = run_tests(
             launch, plan, env, self._interruptions, measurement.absorb if measurement else lambda: None
         )

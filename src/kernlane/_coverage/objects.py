@@ -4,22 +4,24 @@ import os
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from kernlane._coverage.gcda import function_records
-from kernlane._coverage.native import InstrumentedBuild
+from kernlane._coverage.native import InstrumentedBuild, NativeCoverage
 
 _DATA = frozenset("BCDGRS")
 _OPENS = re.compile(r"(f|fre|p)?open(at)?(64)?$|system$|.*basic_(i?fstream|filebuf)")
 
 
 class Objects:
-    """An object goes by the path of its notes file, below the build folder."""
+    """The `mapping.NativeUse` of a run. An object goes by the path of its notes file, below the build folder."""
 
-    def __init__(self, build: InstrumentedBuild) -> None:
-        self._build = build
-        self._inputs = _inputs(build)
+    def __init__(self, counts: NativeCoverage, unsaved: Path) -> None:
+        self._build = counts.build
+        self._executed = counts.executed
+        self._unsaved = unsaved
+        self._inputs = _inputs(self._build)
         self._definers: dict[str, set[Path]] = defaultdict(set)
         """The objects that define each variable."""
         self._wanted: dict[Path, list[str]] = {}
@@ -27,15 +29,18 @@ class Objects:
             self._read_symbols(note)
         self._notes: dict[Path, bytes] = {}
 
-    def opens_files(self, executed: Iterable[Path]) -> bool:
-        """Which files, nobody can tell."""
-        return any(_OPENS.match(name) for note in executed for name in self._wanted.get(note, ()))
+    def lost_counts(self, pid: str) -> bool:
+        return (self._unsaved / pid).exists()
 
-    def files(self, executed: Mapping[Path, set[bytes]], symbols: Iterable[str]) -> set[Path]:
+    def opens_files(self, owner: str) -> bool:
+        """Which files, nobody can tell."""
+        return any(_OPENS.match(name) for note in self._executed[owner] for name in self._wanted.get(note, ()))
+
+    def files(self, owner: str, symbols: Iterable[str]) -> set[Path]:
         """The linker keeps one object's copy of each inline function, so running that is no use of its source."""
         files: set[Path] = set()
         used = list(self._defining(symbols))
-        for note, functions in executed.items():
+        for note, functions in self._executed[owner].items():
             if note not in self._inputs:
                 continue
             source, *headers = self._inputs[note]
