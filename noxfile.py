@@ -1,5 +1,6 @@
 """The lanes. `nox -l` shows the command of each."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +12,18 @@ sys.path.insert(0, str(Path(__file__).parent / "src"))  # Other projects install
 from kernlane.nox import bench_lane, lane, use_environment
 
 nox.options.sessions = ["lint", "unit", "examples"]
+
+NEWEST_PYTHON = "3.15"
+TEST_TOOLS = ("cmake", "hypothesis", "markdown-it-py", "ninja")
+# Between them, these use each dependency in a real run. None needs torch.
+WHOLE_COMMAND_TESTS = (
+    "tests/test_coverage.py::test_both_languages_in_every_format",
+    "tests/test_crashes.py::test_the_rest_of_the_file_still_runs",
+    "tests/test_devices.py::test_exclusive_process_mode",
+    "tests/test_hangs.py::test_a_hang_at_import_is_one_error_for_that_file",
+    "tests/test_lanes_and_tasks.py::test_a_lane_prints_its_command_and_passes_flags_on",
+    "tests/test_lanes_and_tasks.py::test_device_test_takes_dirs_and_keeps_quoting",
+)
 
 lane("unit", paths=["tests"], runner="xdist", size="small", shards=2, tags=["pr"])
 lane("examples", paths=["examples"], size="small", time_limit=600, tags=["pr"])
@@ -87,3 +100,33 @@ def install(session: nox.Session) -> None:
     """The wheel and a git URL, installed into clean environments and used on a new project."""
     use_environment(session)
     session.run("pytest", "-n", "2", "tests/system/test_installing.py", *session.posargs)
+
+
+@nox.session(venv_backend="none", tags=["pr"])
+def oldest(session: nox.Session) -> None:
+    """The tests that need no torch, on the oldest Python and dependencies that pyproject.toml admits."""
+    project = nox.project.load_toml("pyproject.toml")["project"]
+    ranges = [*project["dependencies"], *project["optional-dependencies"]["lanes"]]
+    floors = [requirement.replace(">=", "==", 1) for requirement in ranges]
+    _test_without_torch(session, project["requires-python"].removeprefix(">="), floors)
+
+
+@nox.session(venv_backend="none", tags=["pr"])
+def newest(session: nox.Session) -> None:
+    """The tests that need no torch, on the newest Python."""
+    _test_without_torch(session, NEWEST_PYTHON, ["-c", "ci/requirements.txt"])
+
+
+def _test_without_torch(session: nox.Session, version: str, requirements: list[str]) -> None:
+    """In an environment of the session's own. Arguments after `--` go to pytest, in place of the usual tests."""
+    programs = Path(".nox", f"{session.name}-{version}", "bin").absolute()
+    if not (python := programs / "python").exists():
+        base = session.run_install("ci/python", version, external=True, silent=True, stderr=None)
+        session.run_install(str(base).strip(), "-m", "venv", "--clear", programs.parent, external=True)
+    pins = Path("ci/requirements.txt").read_text().splitlines()
+    tools = [pin for pin in pins if pin.partition("==")[0] in TEST_TOOLS]
+    session.run_install(python, "-m", "pip", "install", "-q", "-e", ".[lanes]", *requirements, *tools, external=True)
+    env = {"PATH": os.pathsep.join([str(programs), os.environ["PATH"]])}
+    usual = [("-n", "auto", "-m", "quick", "tests"), ("-n", "auto", *WHOLE_COMMAND_TESTS)]
+    for arguments in [session.posargs] if session.posargs else usual:
+        session.run(python, "-m", "pytest", *arguments, env=env, external=True)

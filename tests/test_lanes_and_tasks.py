@@ -89,12 +89,10 @@ def test_with_no_network_a_lane_runs_in_the_current_environment(project):
 
 
 def test_the_manual_lists_this_repositorys_lanes():
-    listing = subprocess.check_output(
-        [sys.executable, "-m", "nox", "--list", "--json", "-k", "not none"], cwd=REPOSITORY
-    )
+    listing = subprocess.check_output([sys.executable, "-m", "kernlane", "matrix"], cwd=REPOSITORY)
     table = (REPOSITORY / "docs/lanes.md").read_text().partition("| Lane | Runs |")[2].partition("\n\n")[0]
     listed = {name for row in table.splitlines()[2:] for name in re.findall("`(.+?)`", row.split("|")[1])}
-    assert {session["name"] for session in json.loads(listing)} == listed
+    assert {job["session"] for job in json.loads(listing)["include"]} == listed
 
 
 @pytest.mark.parametrize("dirs", [("--dirs", "gemm,norm"), ("--dirs", "gemm", "--dirs", "norm")])

@@ -294,6 +294,7 @@ def test_dynamo_and_torchscript_see_the_real_torchs_functions_as_before(tmp_path
     check(before, script, cwd=tmp_path)
 
 
+@pytest.mark.not_quick
 def test_the_real_tvms_answers_arrive():
     check("""
         queries.install()
