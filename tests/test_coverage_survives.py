@@ -146,10 +146,13 @@ def test_threads_that_start_together_all_run_and_are_traced(project):
             threads = [threading.Thread(target=work) for _ in range(count)]
             for thread in threads: thread.start()
             for thread in threads: thread.join()
+        def is_traced():
+            monitoring = getattr(sys, "monitoring", None)  # Coverage.py's way from Python 3.14 on.
+            return bool(sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.COVERAGE_ID)))
         def test_it():
             sys.setswitchinterval(1e-6)
             traced = []
-            in_threads(4, lambda: in_threads(300, lambda: traced.append(sys.gettrace() is not None)))
+            in_threads(4, lambda: in_threads(300, lambda: traced.append(is_traced())))
             assert sum(traced) == 1200
         """
     )
