@@ -13,6 +13,7 @@ import runpy
 import signal
 import subprocess
 import sys
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
 
 # What the dynamic loader, Python and Kernlane's `sitecustomize` read as a process starts. A fork can't change these.
@@ -33,14 +34,14 @@ class WarmCommands:
         """Gives the exit code, as `subprocess` does."""
         key = frozenset(read_at_start(env).items())
         server, line = self._servers.pop(key, None) or _start_server(dict(key))
-        try:
+        with ExitStack() as on_failure:
+            on_failure.callback(_stop_server, server, line)
             line.send((args, cwd, env, log))
+            on_failure.callback(_kill, line.recv())
             if not line.poll(patience):
                 raise subprocess.TimeoutExpired(["kernlane", *args], patience, log.read_bytes())
             code = line.recv()
-        except BaseException:
-            _stop_server(server, line)
-            raise
+            on_failure.pop_all()
         self._servers[key] = server, line
         return code
 
@@ -57,6 +58,11 @@ def _start_server(env):
         return subprocess.Popen(command, env=env, pass_fds=[theirs.fileno()], start_new_session=True, **streams), ours
 
 
+def _kill(fork):
+    with suppress(ProcessLookupError):
+        os.kill(fork, signal.SIGKILL)
+
+
 def _stop_server(server, line):
     line.close()
     server.wait()
@@ -69,7 +75,7 @@ def _import_the_command():
 
 
 def _serve(line):
-    """Returns only in a fork, with its request. If the tests hang up, the fork that is running is killed."""
+    """Returns only in a fork, with its request. The server answers with the fork's id, and then its exit code."""
     while True:
         try:
             request = line.recv()
@@ -78,11 +84,10 @@ def _serve(line):
         if not (fork := os.fork()):
             line.close()
             return request
-        while not (ended := os.waitpid(fork, os.WNOHANG))[0]:
-            if line.poll(0.005):
-                os.kill(fork, signal.SIGKILL)
-                sys.exit()
-        line.send(os.waitstatus_to_exitcode(ended[1]))
+        line.send(fork)
+        code = os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
+        with suppress(BrokenPipeError):  # The test has given up on the command.
+            line.send(code)
 
 
 def _become_the_command(args, cwd, env, log):
