@@ -80,6 +80,7 @@ def test_the_import_function_can_still_be_pickled(python):
     assert done.stdout == "pkg\n", done.stderr
 
 
+@pytest.mark.not_quick
 def test_torch_compile_traces_no_observer(python):
     pytest.importorskip("torch")
     done = python("""
