@@ -18,7 +18,9 @@ from kernlane._impact.dynamo import call_uncompiled
 Listener = Callable[[FrameType, str, Sequence[str]], None]
 """Takes the importing frame, the module's absolute name, and the names that are imported from the module."""
 
-_KNOWN_BYTECODE = sys.version_info < (3, 15)
+_KNOWN_BYTECODE = sys.version_info < (3, 16)
+_LAZINESS_BITS = 2 if sys.version_info >= (3, 15) else 0
+"""The low bits of ``IMPORT_NAME``'s argument, below the index of the name."""
 
 
 def watch_imports(hear: Listener) -> None:
@@ -74,12 +76,18 @@ def _statement(frame: FrameType) -> tuple[str, Sequence[str]] | None:
         return None
     constants: list[Any] = []
     for operation, argument in (next(instructions), next(instructions)):
-        if operation not in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        if operation == "LOAD_CONST":
+            constants.append(code.co_consts[argument])
+        elif operation == "LOAD_SMALL_INT":
+            constants.append(argument)
+        elif operation == "LOAD_COMMON_CONSTANT":  # The only one that an import statement loads is None.
+            constants.append(None)
+        else:
             return None
-        constants.append(code.co_consts[argument] if operation == "LOAD_CONST" else argument)
     members, level = constants
     package = frame.f_globals.get("__package__")
-    return None if level and not package else (_absolute(code.co_names[name], package, level), members or ())
+    module = code.co_names[name >> _LAZINESS_BITS]
+    return None if level and not package else (_absolute(module, package, level), members or ())
 
 
 def _backwards(bytecode: bytes, offset: int) -> Iterator[tuple[str, int]]:
