@@ -154,3 +154,18 @@ def test_a_rebuild_does_not_disturb_a_run_under_way(project):
     project.kernlane("clean").expect(4, "a run is using")
     project.tell("rebuilt")
     first.finish().expect(0)
+
+
+def test_a_module_in_a_folder_that_the_build_makes(project):
+    project.env["PYTHONPATH"] = str(project.root / "made")
+    generating = 'file(WRITE "${CMAKE_SOURCE_DIR}/made/generated.py" "")'
+    project.write({**NATIVE, "CMakeLists.txt": NATIVE["CMakeLists.txt"] + generating}, conftest="import generated")
+    project.run().expect(0, "1 passed")
+
+
+def test_a_library_in_a_folder_that_the_build_makes(project):
+    project.env["LD_LIBRARY_PATH"] = str(project.root / "made")
+    placing = 'set_target_properties(demo PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_SOURCE_DIR}/made")'
+    project.write({**NATIVE, "CMakeLists.txt": NATIVE["CMakeLists.txt"] + placing})
+    project.write(conftest="import ctypes\nassert ctypes.CDLL('libdemo.so').answer() == 42")
+    project.run().expect(0, "1 passed")

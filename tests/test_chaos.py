@@ -25,8 +25,21 @@ SOURCE = """
 """
 
 
+ANNOUNCING = {
+    "once": """
+        import psutil
+        from signal_box import *
+        MAIN = os.getpid()
+        def announce():
+            if psutil.Process().parents()[2].pid == MAIN: tell(str(os.getpid()))
+        os.register_at_fork(after_in_child=announce)
+    """,
+    "each": "from signal_box import *\nif 'PYTEST_XDIST_WORKER' in os.environ: tell(str(os.getpid()))",
+}
+
+
 def kill_a_worker(project, run, chance):
-    """Workers announce themselves as they start, so a kill can land in collection, a test, a flush or an exit."""
+    """Workers announce themselves as they start, so a kill can land in starting up, a test, a flush or an exit."""
     with suppress(psutil.NoSuchProcess):
         announced = {path.name for path in (project.root / "signals").iterdir()}
         ours = [child for child in psutil.Process(run.pid).children(recursive=True) if str(child.pid) in announced]
@@ -34,13 +47,14 @@ def kill_a_worker(project, run, chance):
             chance.choice(ours).kill()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KERNLANE_CHAOS_SEEDS", "1"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KERNLANE_CHAOS_SEEDS", "2"))))
 def test_one_verdict_each_and_the_innocents_coverage_whole(project, seed):
+    collect = "each" if seed % 2 else "once"
     project.write(numbered_functions(TESTS))
     project.write({f"test_{first}.py": SOURCE.format(first=first) for first in range(0, TESTS, 50)})
-    project.write(conftest="from signal_box import *\nif 'PYTEST_XDIST_WORKER' in os.environ: tell(str(os.getpid()))")
+    project.write(conftest=ANNOUNCING[collect])
     chance = random.Random(seed)
-    started = project.start("run", "--coverage", "--workers", "4")
+    started = project.start("run", "--coverage", "--workers", "4", "--collect", collect)
     for progress in sorted(chance.sample(range(1, TESTS), KILLS)):
         while len(project.log) < progress and started.process.poll() is None:
             time.sleep(0.002)

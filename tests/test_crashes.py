@@ -93,7 +93,7 @@ def test_workers_that_can_never_start_end_the_run(project):
     project.run().expect(3, "workers can't start", "SIGABRT")
 
 
-def test_a_conftest_that_kills_the_controller_is_never_green(project):
+def test_a_conftest_that_kills_the_reporter_is_never_green(project):
     project.write(conftest="import os\nos._exit(0)", test_a="def test_a(): pass")
     project.run().expect(3, "pytest exited with code 0 before it had finished")
 
@@ -114,11 +114,11 @@ def test_a_fork_that_runs_on_reports_nothing(project):
     assert project.run("--workers", "1").expect(0).outcomes == {"test_forks": "passed", "test_after": "passed"}
 
 
-def test_the_loss_of_the_fork_server_or_of_a_keeper(project):
+def test_the_loss_of_the_template_or_of_a_keeper(project):
     project.write(
         test_a="""
         import psutil, time
-        def test_kills_the_server(): psutil.Process().parent().parent().kill()
+        def test_kills_the_template(): psutil.Process().parent().parent().kill()
         def test_kills_its_keeper():
             psutil.Process().parent().kill()
             time.sleep(600)

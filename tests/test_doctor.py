@@ -42,7 +42,7 @@ def test_what_only_limits_a_run_is_a_warning(project):
         "hides every GPU",
         "OMP_NUM_THREADS=4096 is more threads",
         "json is safe to preload",
-        "threaded can't be preloaded: importing it starts a thread",
+        "threaded can't be preloaded: importing it starts the thread",
         "there is no module absent",
         "dies can't be preloaded: importing it ended the process",
     )

@@ -55,6 +55,12 @@ def test_a_hang_at_import_is_one_error_for_that_file(project):
     assert run.outcomes == {"test_a.py": "error", "test_b": "passed"}
 
 
+def test_a_hang_in_a_conftest_is_bounded_and_shows_its_stack(project):
+    project.write(conftest="from hanging import *\nhang()", test_a="def test_a(): pass")
+    project.run("--timeout", "1").expect(3, "pytest took over 10 s", "in hang", "about to hang")
+    assert not is_alive(project.told("hung"))
+
+
 def test_a_hang_at_exit(project):
     project.write(
         test_a="import atexit\nfrom hanging import *\n@pytest.mark.timeout(0)\ndef test_it(): atexit.register(hang)"
@@ -107,7 +113,7 @@ def test_the_time_limit_covers_the_build(project):
     assert project.run("--time-limit", "1").expect(124, "time limit of 1 s").results["exit_code"] == 124
 
 
-def test_a_stalled_controller_times_no_test_out(project):
+def test_a_stalled_reporter_times_no_test_out(project):
     project.write(
         conftest="""
         from signal_box import *

@@ -6,7 +6,7 @@ import pytest
 from kernlane._devices.device import Device
 from kernlane._model.units import GIB
 from kernlane._os import host
-from kernlane._pool.sizing import default_workers
+from kernlane._runner.controller.max_workers import default_workers
 
 GPU = Device("cuda", "0", "GPU-0", "test", 80 * GIB, GIB)
 

@@ -9,9 +9,8 @@ from harness import eventually
 from kernlane._devices import meter
 from kernlane._devices.claims import Claim, State
 from kernlane._devices.device import Device
+from kernlane._model.causes import Cause, cause_of_death, cause_of_exception
 from kernlane._model.units import GIB, MIB
-from kernlane._os.processes import describe_exit
-from kernlane._plugin.verdicts import ran_out_of_memory
 from samples import HOLD
 
 # Each takes 300 MiB, on a device that behaves as if only one fitted. Until told otherwise, the first two meet.
@@ -176,21 +175,61 @@ def test_a_shared_fixture_that_runs_out_of_memory_once_fails_no_test(project):
     project.run("--workers", "2").expect(0, "6 passed")
 
 
+class OutOfMemoryError(RuntimeError):
+    pass
+
+
+def raised_from(error, cause):
+    error.__cause__ = cause
+    return error
+
+
 @pytest.mark.parametrize(
-    ("text", "verdict"),
+    ("error", "verdict"),
     [
-        ("E       torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 31.00 GiB", True),
-        ("Traceback (most recent call last):\n  File 'child.py'\nRuntimeError: CUDA error: out of memory", True),
-        ("terminate called after throwing an instance of 'std::bad_alloc'", True),
-        (f"The worker {describe_exit(-9, out_of_memory=True)}", True),
-        ("E       AssertionError: assert 'ok' == 'out_of_memory'", False),
-        ("E       Failed: DID NOT RAISE <class 'torch.OutOfMemoryError'>", False),
-        (">       with pytest.raises(MemoryError):\nE       ValueError", False),
-        ("E       triton.runtime.errors.OutOfResources: out of resource: shared memory", False),
+        (OutOfMemoryError("Tried to allocate 31.00 GiB"), True),
+        (RuntimeError("CUDA error: out of memory"), True),
+        (raised_from(ValueError("no model"), MemoryError()), True),
+        (AssertionError("assert 'ok' == 'out_of_memory'"), False),
+        (ValueError(), False),
+        (RuntimeError("out of resource: shared memory"), False),
     ],
 )
-def test_what_counts_as_out_of_memory(text, verdict):
-    assert ran_out_of_memory(text) == verdict
+def test_which_exceptions_count_as_out_of_memory(error, verdict):
+    assert (cause_of_exception(error) is Cause.OUT_OF_MEMORY) is verdict
+
+
+@pytest.mark.parametrize(
+    ("stderr", "verdict"),
+    [
+        ("Traceback (most recent call last):\n  File 'child.py'\nRuntimeError: CUDA error: out of memory", True),
+        ("terminate called after throwing an instance of 'std::bad_alloc'", True),
+        ("RuntimeError: CUDA out of memory\nhandled\nValueError: another matter", False),
+        ("    with raises(MemoryError):\nAssertionError: no MemoryError", False),
+    ],
+)
+def test_which_deaths_count_as_out_of_memory(stderr, verdict):
+    assert (cause_of_death(stderr) is Cause.OUT_OF_MEMORY) is verdict
+
+
+def test_only_the_exception_that_failed_a_test_can_have_it_rerun(project):
+    project.write(
+        test_a="""
+        import pytest, subprocess, sys
+        from signal_box import *
+        def test_prints(): print("RuntimeError: CUDA out of memory", file=sys.stderr); assert False
+        def test_expects():
+            with pytest.raises(MemoryError): pass
+        def test_child(): subprocess.run([sys.executable, "-c", "raise MemoryError"], check=True)
+        """
+    )
+    other = project.start("lease", "--", "sh", "-c", "echo > signals/held; until [ -e signals/go ]; do sleep 0.1; done")
+    project.wait_for("held")
+    started = project.start("run", "--workers", "1")
+    eventually(lambda: "waiting for sole use" in started.output)
+    project.tell("go")
+    other.finish().expect(0)
+    assert [test["reran_alone"] for test in started.finish().tests.values()] == [False, False, True]
 
 
 def test_a_newcomer_sees_foreign_memory_behind_a_claim_that_is_not_yet_used(standin_project):

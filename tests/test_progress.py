@@ -9,8 +9,8 @@ import pytest
 
 from harness import eventually, every_runner
 from kernlane._model.results import Key, Outcome, Results, Span, Verdict
-from kernlane._pool.progress import describe_progress
 from kernlane._reports.advice import advise
+from kernlane._runner.reporter.progress import describe_progress
 from kernlane._state.history import Past
 from kernlane._state.journal import Account, Journal, JournalReader
 
@@ -54,7 +54,9 @@ def test_a_terminal_has_a_live_line(project):
 
 @pytest.mark.parametrize("runner", ["pool", "xdist"])
 def test_a_log_stays_plain_and_shows_a_sign_of_life(project, runner):
-    project.write(test_a=WAITS, conftest="from kernlane._pool import progress\nprogress.SIGN_OF_LIFE_SECONDS = 0.1")
+    project.write(
+        test_a=WAITS, conftest="from kernlane._runner.reporter import progress\nprogress.SIGN_OF_LIFE_SECONDS = 0.1"
+    )
     started = project.start("run", "--workers", "1", "--runner", runner)
     eventually(lambda: "\nkernlane: 1 of 2 done" in started.output)
     project.tell("go")

@@ -4,15 +4,17 @@ import random
 from collections import Counter, deque
 from dataclasses import replace
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import kernlane
 from kernlane._devices.claims import Claim, State, admits
 from kernlane._devices.device import Device, Need, why_never
-from kernlane._pool.backlog import Backlog, Job
-from kernlane._pool.decisions import Assign, Grant, Rest, Retire, Start
-from kernlane._pool.pacing import Pacing
-from kernlane._pool.scheduler import Scheduler
+from kernlane._runner.scheduler.autoscale import Autoscale
+from kernlane._runner.scheduler.backlog import Backlog, Job
+from kernlane._runner.scheduler.decisions import Assign, Grant, Rest, Retire, Start
+from kernlane._runner.scheduler.scheduler import Scheduler
 
 DEVICES = [Device("cuda", str(index), f"GPU-{index}", "test", 10, context=1) for index in range(3)]
 
@@ -25,12 +27,8 @@ class PretendWorker:
         self.steps = deque()
         self.job = None
         self.using = None
-        self.more = ()
 
-    def assign(self, job, more=()):
-        assert not self.more
-        assert all(other.need == job.need for other in more)
-        self.more = more
+    def assign(self, job):
         assert (len(self.pin), self.capability) == (job.need.count, job.need.capability)
         self.steps += [("finish", None)] if self.job else []
         self.steps += [("start", job), ("acquire" if job.need.deferred else "ask", None)]
@@ -41,7 +39,7 @@ class PretendRun:
 
     def __init__(self, devices, workers, jobs, isolate=False, paced=False):
         self.scheduler = Scheduler(devices, workers, isolate=isolate)
-        self.scheduler.pacing = Pacing(start_up=1, has_contexts=True) if paced else None
+        self.scheduler.autoscale = Autoscale(start_up=1, has_contexts=True) if paced else None
         self.scheduler.add(jobs)
         self.most_workers = workers
         self.workers = {}
@@ -57,8 +55,8 @@ class PretendRun:
                 case Start(number, pin, first):
                     self.workers[number] = PretendWorker(pin, first.job.need.capability)
                     self.workers[number].assign(first.job)
-                case Assign(job=job, more=more):
-                    worker.assign(job, more)
+                case Assign(job=job):
+                    worker.assign(job)
                 case Grant():
                     worker.using = worker.job.need
                     endings = (["release", "ask"], ["release", "ask"], ["release", "acquire"], ["ask"])
@@ -75,7 +73,7 @@ class PretendRun:
         worker = self.workers[number := chance.choice(able)]
         step, job = worker.steps.popleft()
         if step == "exit" or chance.random() < 0.03:
-            unstarted = [job, *(job for _, job in self.workers.pop(number).steps), *worker.more]
+            unstarted = [job, *(job for _, job in self.workers.pop(number).steps)]
             self.scheduler.put_back(*filter(None, unstarted))
             self.scheduler.gone(number)
         elif step == "start":
@@ -87,24 +85,13 @@ class PretendRun:
             worker.using = None
             self.scheduler.released(number)
         elif step == "ask":
-            self.ask_or_go_on(number, chance)
+            self.scheduler.asked(number)
         else:
-            if self.scheduler.pacing:
-                self.scheduler.pacing.finished(worker.job, chance.choice([None, 0.001, 10]), now)
+            if self.scheduler.autoscale:
+                self.scheduler.autoscale.finished(worker.job, chance.choice([None, 0.001, 10]), now)
             worker.job = worker.using = None
             self.scheduler.finished(number)
         return True
-
-    def ask_or_go_on(self, number, chance):
-        worker = self.workers[number]
-        more, worker.more = worker.more, ()
-        if more and chance.random() < 0.8:
-            self.scheduler.went_on(number, more[0])
-            worker.steps += [("start", more[0]), ("ask", None)]
-            worker.more = more[1:]
-        else:
-            self.scheduler.put_back(*more)
-            self.scheduler.asked(number, quick=chance.random() < 0.7)
 
 
 def check_devices(runs, devices):
@@ -136,7 +123,8 @@ def jobs_of(files, devices, isolate):
     return [job for job in jobs if not why_never(job.need, devices)]
 
 
-@settings(derandomize=True, deadline=None, max_examples=120)
+@pytest.mark.not_quick
+@settings(derandomize=True, deadline=None, max_examples=kernlane.shape(120)[0])
 @example(
     [([(Need(9, 1, True, None, True), 3, False, 1), (Need(0, 2, deferred=True), 2, False, 0)], 3, False, False)],
     2,

@@ -1,5 +1,7 @@
 """What pytest offers a suite still works when the suite runs on the pool."""
 
+import subprocess
+import sys
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -133,7 +135,7 @@ def test_warnings_and_properties_of_any_type_reach_the_controller(project):
             warnings.warn(Odd("this", "that"))
         """
     )
-    run = project.run("--", "--junitxml=own.xml").expect(0, "Odd: this and that", "while importing", "2 warnings")
+    run = project.run("--", "--junitxml=own.xml").expect(0, "Odd: this and that", "while importing", "3 warnings")
     for report in (project.root / "own.xml", run.out / "junit.xml"):
         assert ET.parse(report).find(".//property[@name='speed']").get("value") == "1.5"
 
@@ -228,7 +230,7 @@ def test_an_id_that_differs_between_workers_is_an_error_and_not_a_loss(project):
         def test_it(pid): pass
         """
     )
-    run = project.run("--isolate", "test").expect(1, "give it explicit ids")
+    run = project.run("--isolate", "test", "--collect", "each").expect(1, "give it explicit ids")
     assert list(run.outcomes.values()) == ["error"]
 
 
@@ -291,8 +293,9 @@ def test_a_test_may_collect(project):
 
 @pytest.mark.parametrize("setting", ["", "gc.set_threshold(0)", "gc.set_threshold(500, 5, 7)"])
 def test_the_garbage_collector_is_as_the_suite_left_it(project, setting):
+    usual = subprocess.check_output([sys.executable, "-c", "import gc; print(gc.get_threshold())"], text=True)
     project.write(
-        conftest="import gc\nUSUAL = gc.get_threshold()",
+        conftest=f"USUAL = {usual}",
         test_a=f"""
         import gc, conftest
         {setting}

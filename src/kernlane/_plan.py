@@ -33,11 +33,6 @@ class Plan:
     isolate: str = "none"
     side: str | None = None
     """In ``kernlane bench``, ``base`` or ``current``."""
-    standin: Gpu | None = None
-    """In a worker's own copy of the plan, the stand-in that it has in place of devices."""
-    ahead: bool = False
-    """Likewise, whether it only compiles ahead."""
-    name: str = "plan"
     log: Path = Path(os.devnull)
     """The command's ``run.log``, to which the other processes of the run append."""
 
@@ -47,12 +42,11 @@ class Plan:
 
     @property
     def file(self) -> Path:
-        return self.scratch / self.name
+        return self.scratch / "plan"
 
     @property
     def journal(self) -> Path:
-        """Nobody reads that of the workers that compile ahead, so they can decide nothing."""
-        return self.scratch / ("journal-ahead" if self.ahead else "journal")
+        return self.scratch / "journal"
 
     @property
     def pytest_args(self) -> list[str]:
@@ -63,6 +57,26 @@ class Plan:
 
     def save(self) -> None:
         self.file.write_bytes(pickle.dumps(self))
+
+
+@dataclass(frozen=True)
+class Role:
+    """What sets one pytest process apart, from before its conftests load. The default suits a run with no pool."""
+
+    standin: Gpu | None = None
+    """The GPU that it pretends to have, in place of any device."""
+    capability: str | None = None
+    pooled: bool = False
+    precompiles: bool = False
+    lists: bool = True
+    """Whether its collection decides which tests the run has. Any other keeps all, so as to have those it is given."""
+    has_every_file: bool = True
+    """Unset for an older revision, which may lack what the run's exclusions name."""
+    devices: tuple[Device, ...] | None = None
+    """Those that its tests can be given, if not all of the plan's."""
+
+    def devices_of(self, plan: Plan) -> tuple[Device, ...]:
+        return () if self.standin else plan.devices if self.devices is None else self.devices
 
 
 def load_plan(file: str) -> Plan:

@@ -10,7 +10,6 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from kernlane._cli.parser import parse_bench, parse_command, parse_lease, parse_repro, parse_run, parser_for
@@ -65,14 +64,11 @@ def _project() -> Project:
 
 
 def _run(words: Sequence[str]) -> int:
-    from kernlane._pool.launch import Launch
-
     request, project = parse_run(words), _project()
-    with closing(Launch(project, request)) as launch:
-        from kernlane._commands.run.steps import run
+    from kernlane._commands.run.steps import run
 
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        code = run(project, request, launch)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    code = run(project, request)
     gc.freeze()  # Python would search all that is left for cycles as it exits.
     return code
 

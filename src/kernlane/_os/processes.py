@@ -249,6 +249,22 @@ def _readable(descriptors: list[int], seconds: float | None) -> list[int]:
     return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]
 
 
+def children_of(pid: int) -> list[int]:
+    """psutil reads every process on the host, which is too slow for each test where the kernel can list children."""
+    with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
+        if not Path(f"/proc/{pid}/task/{pid}/children").exists():
+            return [child.pid for child in psutil.Process(pid).children()]
+        return [
+            int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_bytes().split()
+        ]
+    return []
+
+
+def is_multiprocessings_own(command: str) -> bool:
+    """Whether multiprocessing keeps this process for itself. A process that has ended has no command, and counts."""
+    return not command or "multiprocessing.resource_tracker" in command or "multiprocessing.forkserver" in command
+
+
 def oom_kills() -> int:
     """How many processes the kernel has killed for want of memory since it started."""
     with suppress(FileNotFoundError):

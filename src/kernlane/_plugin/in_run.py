@@ -1,12 +1,16 @@
 """Sets up each pytest process of a ``kernlane run``, whichever runner started it. PYTEST_DONT_REWRITE"""
 
 import argparse
+import os
 from collections.abc import Generator
+from dataclasses import replace
 
 import pytest
 
-from kernlane import _plugin
-from kernlane._plan import load_plan
+from kernlane import _compat, _plugin
+from kernlane._model.errors import MissingError
+from kernlane._os.log import log_to
+from kernlane._plan import Role, load_plan
 from kernlane._plugin.checkpoint import Evidence
 from kernlane._plugin.compile.judge import CompileJudge
 from kernlane._plugin.compile.setup import Targeting
@@ -18,11 +22,13 @@ from kernlane._plugin.selection.checks import Checks
 from kernlane._plugin.selection.deselect import Narrowing
 from kernlane._plugin.selection.same_names import Siblings
 from kernlane._plugin.selection.scripts import ExampleCollection
-from kernlane._state.journal import Journal
+from kernlane._reports.secrets import masker
+from kernlane._state.journal import Journal, LoggedJournal
 
-CHECKS = pytest.StashKey[Checks]()
+ROLE = pytest.StashKey[Role]()
+"""The pool sets it before this plugin's hooks are called."""
 GUARD = pytest.StashKey[DeviceGuard]()
-NARROWING = pytest.StashKey[Narrowing]()
+JOURNAL = pytest.StashKey[Journal]()
 OUTPUT = pytest.StashKey[OutputCap]()
 
 
@@ -33,9 +39,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
     """Runs once capturing has begun, and before any conftest is imported."""
-    options, plugins = early_config.known_args_namespace, early_config.pluginmanager
-    plan = load_plan(options.kernlane_plan)
-    journal = Journal(plan.journal)
+    options, plugins = _compat.early_options(early_config), early_config.pluginmanager
+    plan, role = load_plan(options.kernlane_plan), early_config.stash.get(ROLE, Role())
+    if not role.pooled:  # The pool's processes have inherited the log, but xdist's workers have not.
+        log_to(plan.log, os.environ.get("PYTEST_XDIST_WORKER", "runner"), masker(os.environ))
+    plan = replace(plan, devices=role.devices_of(plan))
+    journal = early_config.stash[JOURNAL] = LoggedJournal() if role.precompiles else Journal(plan.journal)
     if not plugins.is_registered(_plugin):  # The user has switched autoloading off.
         plugins.register(_plugin)
     if options.importmode != "importlib":
@@ -43,20 +52,18 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     if plan.request.seed is not None:
         plugins.register(Seeding(plan.request.seed))
     early_config.stash[OUTPUT] = OutputCap(captured=getattr(options, "capture", "no") == "fd")
-    early_config.stash[GUARD] = DeviceGuard(plan, journal)
+    early_config.stash[GUARD] = DeviceGuard(plan, role, journal)
     early_config.stash[ACCOUNTING] = Accounting(plan)
-    early_config.stash[CHECKS] = Checks(plan, journal)
-    early_config.stash[NARROWING] = Narrowing(plan, journal)
     if plan.examples.scripts or plan.examples.tested:
         plugins.register(ExampleCollection(plan))
     # The guard comes last, so that it wraps the others and ends a ruined process only after its evidence is saved.
     for plugin in (
         early_config.stash[OUTPUT],
         early_config.stash[ACCOUNTING],
-        early_config.stash[CHECKS],
-        early_config.stash[NARROWING],
-        Targeting(plan, journal),  # Later plugins are called first, and its skip must come before their error.
-        CompileJudge(plan),
+        Checks(plan, role, journal),
+        Narrowing(plan, role, journal),
+        Targeting(plan, role, journal),  # Later plugins are called first, and its skip must come before their error.
+        CompileJudge(plan, role),
         Evidence(plan.libraries, journal),
         early_config.stash[GUARD],
     ):
@@ -65,9 +72,15 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if not has_pytest_timeout(config):
+    if not _compat.has_pytest_timeout(config):
         config.addinivalue_line("markers", "timeout(seconds): how long the test may take under the pool")
 
 
-def has_pytest_timeout(config: pytest.Config) -> bool:
-    return hasattr(config.option, "timeout_method")
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
+    try:
+        _compat.check(session)
+    except MissingError as error:
+        session.config.stash[JOURNAL].stopped(error.exit_code, str(error))
+        pytest.exit("this pytest is not supported", error.exit_code)
+    return (yield)

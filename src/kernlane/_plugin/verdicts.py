@@ -16,16 +16,6 @@ _LONGEST_TEXT = 64 * 1024
 _LONGEST_HEADLINE = 500
 _MOST_SPANS = 200
 
-# An exception as pytest or Python prints it, or the report of a death. Quoted source and assertions don't match.
-_RAISED = re.compile(
-    r"^(?:E +)?(?!AssertionError)(?:[\w.]*(?:Error|Exception)\b|CUDA|terminate called|The worker).*", re.M
-)
-# As torch, CUDA, HIP, cuBLAS, cuDNN, CuPy, XLA, C++ and Python word it.
-_NO_MEMORY = re.compile(
-    r"out.?of.?memory|Memory(Error|Allocation)|_ALLOC_FAILED|RESOURCE_EXHAUSTED|bad_alloc|can(no|')t allocate memory",
-    re.IGNORECASE,
-)
-
 Report = pytest.TestReport | pytest.CollectReport
 
 
@@ -60,15 +50,10 @@ def judge_collection(report: pytest.CollectReport) -> Verdict:
     """For a file that failed to collect, or that skipped itself."""
     if report.skipped:
         return Verdict(report.nodeid, Outcome.SKIPPED, _skip_reason(report))
-    text = clip(_failure(report), _LONGEST_TEXT)
+    text = clip(describe_failure(report), _LONGEST_TEXT)
     lines = re.findall(rf'(?:^{re.escape(report.nodeid)}:|{re.escape(report.nodeid)}", line )(\d+)', text, re.MULTILINE)
     place = (report.nodeid, int(lines[-1]) if lines else 1)
     return Verdict(report.nodeid, Outcome.ERROR, text, output=_output([report]), failed_at=place)
-
-
-def ran_out_of_memory(text: str) -> bool:
-    """Whether a failure's text, or the output of a test's child process, says so."""
-    return any(map(_NO_MEMORY.search, _RAISED.findall(text)))
 
 
 def _outcome(reports: Sequence[pytest.TestReport]) -> tuple[Outcome, str]:
@@ -76,7 +61,7 @@ def _outcome(reports: Sequence[pytest.TestReport]) -> tuple[Outcome, str]:
         phases: set[str] = {report.when for report in failed}
         # xdist and pytest-forked give "???" as the phase of a test whose process died.
         outcome = Outcome.CRASHED if "???" in phases else Outcome.FAILED if "call" in phases else Outcome.ERROR
-        return outcome, "\n\n".join(map(_failure, failed))
+        return outcome, "\n\n".join(map(describe_failure, failed))
     last = _decisive(reports)
     if hasattr(last, "wasxfail"):
         return Outcome.XPASSED if last.passed else Outcome.XFAILED, last.wasxfail
@@ -89,7 +74,7 @@ def _decisive(reports: Sequence[pytest.TestReport]) -> pytest.TestReport:
     return next((report for report in reversed(reports) if report.when != "teardown"), reports[-1])
 
 
-def _failure(report: Report) -> str:
+def describe_failure(report: Report) -> str:
     """The failure's text, under a line that sums it up."""
     text = report.longreprtext
     if isinstance(report, pytest.TestReport) and isinstance(report.longrepr, str):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from kernlane._model.results import Key, Verdict
+from kernlane._os.log import log
 from kernlane._state.results_file import fields_of
 from kernlane._state.stored import convert
 
@@ -83,6 +84,17 @@ class Journal:
     def _append(self, kind: str, payload: object) -> None:
         # The newline comes first, so that an event cut short by a kill can't spoil the next.
         os.write(self._descriptor, b"\n" + json.dumps([kind, payload]).encode())
+
+
+class LoggedJournal(Journal):
+    """For a process that may decide nothing, as one that precompiles. What it would have recorded is only logged."""
+
+    def __init__(self) -> None:
+        pass
+
+    def _append(self, kind: str, payload: object) -> None:
+        if kind in ("note", "stopped"):
+            log.info("while precompiling, passed over: %s", payload)
 
 
 class JournalReader:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from kernlane._commands.bench.contender import Contender
 from kernlane._commands.bench.scores import Scores
+from kernlane._commands.bench.worker_plugin import FIXTURES
 from kernlane._model.results import file_of
-from kernlane._pool.benchmarking import FIXTURES
 from kernlane._util.text import plural, say
 
 

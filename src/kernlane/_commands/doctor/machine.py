@@ -12,12 +12,13 @@ from kernlane._devices.backends.backend import Choice
 from kernlane._devices.device import Device
 from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
-from kernlane._model.errors import KernlaneError, MissingError
+from kernlane._model.errors import KernlaneError, MissingError, UsageError
 from kernlane._model.units import format_size
 from kernlane._os import host
 from kernlane._os.processes import leave, python_command
-from kernlane._pool.preload import modules_to_preload, preload
-from kernlane._pool.sizing import default_workers
+from kernlane._runner.controller.max_workers import default_workers
+from kernlane._runner.template.inheritance import Inheritance
+from kernlane._runner.template.preload import preload
 from kernlane._util.text import plural
 
 _SIGNS_OF_A_CONTAINER = ("/.dockerenv", "/run/.containerenv")
@@ -83,8 +84,8 @@ def cpus(found: Sequence[Device]) -> Iterator[Finding]:
 
 
 def fork_safety(project: Project) -> Iterator[Finding]:
-    """Each module is imported in a fresh process, as the fork server would."""
-    for name in modules_to_preload(project, ()):
+    """Each module is imported in a fresh process, as a template would."""
+    for name in project.settings.preload or ():
         try:
             answer = call(*python_command(__name__, name), cwd=project.root).rpartition("\n")[2]
         except Failed as failure:
@@ -102,9 +103,10 @@ def fork_safety(project: Project) -> Iterator[Finding]:
 def main(name: str) -> None:
     """The answer is the last line, and has no newline: a module may print as it is imported."""
     sys.path += [str(Path.cwd() / "src"), str(Path.cwd())]
+    inheritance = Inheritance(VENDORS)
     try:
-        answer = preload(name) or ""
-    except LookupError:
+        answer = preload(name) or inheritance.why_unforkable("importing it") or ""
+    except UsageError:
         answer = "missing"
     print(f"\n{answer}", end="")
     leave(0)  # A thread that it started would hold up an ordinary exit.

@@ -2,13 +2,13 @@
 
 import signal
 from collections.abc import Callable, Mapping
+from contextlib import closing
 
 from kernlane._model.errors import Cancelled, ExitCode, TimeLimitReached
 from kernlane._model.results import Key, Outcome, Results, Verdict
 from kernlane._os import processes
 from kernlane._os.signals import OUT_OF_TIME, Interruptions
 from kernlane._plan import Plan
-from kernlane._pool.launch import Launch
 from kernlane._selection.listed import Listed
 from kernlane._state.journal import Account, JournalReader
 from kernlane._util.text import plural
@@ -23,24 +23,24 @@ _PYTESTS_REASONS: dict[int, str] = {
 
 
 def run_tests(
-    launch: Launch, plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], None]
+    plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], None]
 ) -> tuple[Results, Account]:
     """`chore` is called now and then while the tests run."""
     plan.save()
     interruption, journal = None, JournalReader(plan.journal)
     oom_kills = processes.oom_kills()
-    pytest = launch.go(plan.file, env)
+    pytest = processes.start(processes.python_command("kernlane._runner.main", str(plan.file)), env)
     try:
-        with interruptions.allowed():
-            while not pytest.wait(_CHORE_SECONDS):
-                chore()
-                journal.catch_up()
+        while not _has_ended(pytest, interruptions):
+            chore()
+            journal.catch_up()
     except (Cancelled, TimeLimitReached) as error:
         interruption = error
         pytest.signal(OUT_OF_TIME if isinstance(error, TimeLimitReached) else signal.SIGINT)
         if not pytest.wait(_WIND_DOWN_SECONDS):
             pytest.signal(signal.SIGKILL)
-    status = pytest.status()
+    with closing(pytest):
+        status = pytest.status()
     death = processes.describe_exit(status, out_of_memory=processes.oom_kills() > oom_kills)
     account = journal.catch_up(over=True)
     if interruption:
@@ -50,6 +50,12 @@ def run_tests(
     if status:
         account.stop = account.stop or (account.exit_code or ExitCode.TESTS_FAILED, f"as it exited, pytest {death}")
     return _ended(account, account.exit_code, plan), account
+
+
+def _has_ended(pytest: processes.Kept, interruptions: Interruptions) -> bool:
+    """Only the wait is interrupted: a library's ``except Exception`` elsewhere could swallow the interruption."""
+    with interruptions.allowed():
+        return pytest.wait(_CHORE_SECONDS)
 
 
 def _interrupted(account: Account, cause: Cancelled | TimeLimitReached) -> Results:
@@ -69,7 +75,8 @@ def _died(account: Account, death: str, in_process: bool) -> Results:
         return Results(
             ExitCode.TESTS_FAILED, _verdicts(account, reason, Outcome.CRASHED, f"The process {death}"), reason
         )
-    return Results(ExitCode.INTERNAL_ERROR, _verdicts(account, reason, Outcome.NOT_RUN, reason), reason)
+    code, explanation = account.stop or (ExitCode.INTERNAL_ERROR, reason)
+    return Results(code or ExitCode.INTERNAL_ERROR, _verdicts(account, reason, Outcome.NOT_RUN, reason), explanation)
 
 
 def _ended(account: Account, pytests_code: int, plan: Plan) -> Results:

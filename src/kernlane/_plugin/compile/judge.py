@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from kernlane._plan import Plan
+from kernlane._plan import Plan, Role
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._standin.install import INSTALLATION
 from kernlane._standin.standin import EndlessLoop
@@ -40,9 +40,9 @@ def compiled_of(report: pytest.TestReport) -> Compiled | None:
 
 
 class CompileJudge:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, role: Role) -> None:
         self._strict = plan.project.settings.compile.strict_autotune
-        self._throughout = plan.standin is not None
+        self._throughout = role.standin is not None
         """Whether the whole process has a stand-in. Elsewhere only `target_scope` brings one."""
         self._tally: Tally = INSTALLATION.state.tally
         self._of_fixtures: dict[str, set[str]] = {}
@@ -51,9 +51,12 @@ class CompileJudge:
         if isinstance(collector, pytest.File) and self._throughout:
             self._tally.restart()
 
-    def pytest_runtest_logstart(self) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self) -> Generator[None, object, object]:
+        __tracebackhide__ = True
         self._tally.restart()
         INSTALLATION.attach_imported()
+        return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:

@@ -4,15 +4,15 @@ import importlib
 import importlib.util
 import os
 import re
-import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 import pytest
 
+from kernlane import _compat
 from kernlane._model.errors import ExitCode
 from kernlane._os.log import log
-from kernlane._plan import Plan
+from kernlane._plan import Plan, Role
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._standin.gpu import Gpu
 from kernlane._standin.install import INSTALLATION
@@ -25,35 +25,39 @@ from kernlane._state.journal import Journal
 class Targeting:
     """Created before any conftest is imported, since a conftest may ask about the GPU."""
 
-    def __init__(self, plan: Plan, journal: Journal) -> None:
+    def __init__(self, plan: Plan, role: Role, journal: Journal) -> None:
         self._plan = plan
+        self._gpu = role.standin
         self._journal = journal
         tally = Tally(str(plan.scratch / f"tally-{os.getpid()}"))
         INSTALLATION.declared = plan.project.settings.compile.adapters
-        INSTALLATION.state = StandInState(tally=tally, precompiling=plan.ahead, judged=True)
-        for context in (type(pytest.raises(KeyError)), unittest.case._AssertRaisesContext):
-            context.__exit__ = _forgiving(context.__exit__, tally)  # type: ignore[method-assign]
-        if plan.standin:
-            INSTALLATION.enter(plan.standin)
+        INSTALLATION.state = StandInState(tally=tally, precompiling=role.precompiles, judged=True)
+        for context in _compat.raises_contexts():
+            context.__exit__ = _forgiving(context.__exit__, tally)
+        if role.standin:
+            INSTALLATION.enter(role.standin)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if (gpu := self._plan.standin) and self._plan.request.compile_only:
+        if (gpu := self._gpu) and self._plan.request.compile_only:
             _import_jits_named_in(session)
             INSTALLATION.attach_imported()
             self._require_a_toolchain(gpu)
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Runs after the skip markers, and before any fixture."""
-        need, gpu = declaration_of(item).need, self._plan.standin
+        need, gpu = declaration_of(item).need, self._gpu
         if need.requires and gpu and not need.requires.runs_on(gpu.target):
             pytest.skip(f"it requires {need.requires}, which {gpu.target} can't run")
         if need.requires and not gpu and not any(device.runs(need.requires) for device in self._plan.devices):
             pytest.skip(f"it requires {need.requires}, which no device here can run. The pool would compile it.")
 
-    def pytest_runtest_logfinish(self) -> None:
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         """A test may have been the first to import a JIT."""
-        if (gpu := self._plan.standin) and self._plan.request.compile_only:
+        ran = yield
+        if (gpu := self._gpu) and self._plan.request.compile_only:
             self._require_a_toolchain(gpu)
+        return ran
 
     def _require_a_toolchain(self, gpu: Gpu) -> None:
         problems = list(INSTALLATION.problems().values())

@@ -7,7 +7,7 @@ import pytest
 from kernlane._devices.backends import backend_of
 from kernlane._devices.backends.backend import Driver
 from kernlane._os.processes import leave
-from kernlane._plan import Plan
+from kernlane._plan import Plan, Role
 from kernlane._plugin.device.driver_log import DriverLog
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._state.journal import Journal
@@ -18,7 +18,7 @@ _IF_INTENDED = "If the test means to do this, mark it with @pytest.mark.kernlane
 
 
 class DeviceGuard:
-    def __init__(self, plan: Plan, journal: Journal) -> None:
+    def __init__(self, plan: Plan, role: Role, journal: Journal) -> None:
         self._plan = plan
         self._journal = journal
         self._log = DriverLog()
@@ -27,8 +27,8 @@ class DeviceGuard:
         self._has_run_a_test = False
         self._sticky: str | None = None
         self._judged = False
-        self.pooled = False
-        """Set by a pool's worker, which replaces itself after a fault."""
+        self._pooled = role.pooled
+        """A pool's worker has itself replaced after a fault."""
 
     def sticky_error(self) -> str | None:
         """Wait for the device, and name the error that has ruined this process's context, if one has."""
@@ -43,7 +43,7 @@ class DeviceGuard:
     def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """A file that breaks the device as it is imported would fail every test, so it counts as a crash."""
         report = yield
-        driver = self._backend.driver(only_if_loaded=True) if self.pooled and self._backend else None
+        driver = self._backend.driver(only_if_loaded=True) if self._pooled and self._backend else None
         if driver and (error := driver.sticky_error()):
             print(f"The import left the device with {error}")
             leave(1)
@@ -91,7 +91,7 @@ class DeviceGuard:
             self._load_driver()
         self._log.start()
         ran = yield
-        if self._sticky and not self.pooled:
+        if self._sticky and not self._pooled:
             if hasattr(item.config, "workerinput"):
                 leave(1)  # xdist starts another worker.
             item.session.shouldfail = f"{item.nodeid} left the device unusable for this process"

@@ -3,19 +3,19 @@
 import os
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 import pytest
 
 from kernlane._devices.backends import VENDORS
+from kernlane._os.processes import children_of, is_multiprocessings_own
 
 __tracebackhide__ = True
 
 
 class Leftovers:
-    """For a worker, whose keeper adopts the processes that detach themselves.
+    """For a worker, whose keeper adopts the processes that detach themselves. Create it after collection.
 
     What a module starts as it is imported, or a shared fixture while it lives, is no test's leftover.
     """
@@ -26,9 +26,7 @@ class Leftovers:
         self._siblings: int | None = None
         with suppress(FileNotFoundError):
             self._siblings = os.open(f"/proc/{os.getppid()}/task/{os.getppid()}/children", os.O_RDONLY)
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._owned[session] = self._unowned()
+        self._owned[self] = self._unowned()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
@@ -50,7 +48,9 @@ class Leftovers:
         for pid, starter in self._started_by.items():
             with suppress(psutil.Error, FileNotFoundError, ProcessLookupError, PermissionError):
                 command = " ".join(psutil.Process(pid).cmdline()).replace("\n", " ")
-                if _has_context(pid) or (any_process_holds and starter == test and not _is_helper(command)):
+                if _has_context(pid) or (
+                    any_process_holds and starter == test and not is_multiprocessings_own(command)
+                ):
                     found.append(
                         f"{starter} left process {pid} (`{command[:200]}`) holding the device, so it was ended"
                     )
@@ -72,27 +72,11 @@ class Leftovers:
 
 
 def _descendants(pid: int, owned: set[int]) -> Iterator[int]:
-    for child in _children(pid):
+    for child in children_of(pid):
         if child not in owned:
             yield child
             yield from _descendants(child, owned)
 
 
-def _children(pid: int) -> list[int]:
-    """psutil reads every process on the host, which is too slow for each test where the kernel can list children."""
-    with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
-        if not Path(f"/proc/{pid}/task/{pid}/children").exists():
-            return [child.pid for child in psutil.Process(pid).children()]
-        return [
-            int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_bytes().split()
-        ]
-    return []
-
-
 def _has_context(pid: int) -> bool:
     return any(vendor.has_context(pid) for vendor in VENDORS)
-
-
-def _is_helper(command: str) -> bool:
-    """A process that has already ended, or one that multiprocessing keeps for itself."""
-    return not command or "multiprocessing.resource_tracker" in command or "multiprocessing.forkserver" in command

@@ -11,20 +11,17 @@ import pytest
 
 from kernlane._devices.device import why_never
 from kernlane._model.errors import ExitCode, UsageError
-from kernlane._plan import Plan
+from kernlane._plan import Plan, Role
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._state.journal import Journal
 from kernlane._util.text import suggest
 
 
 class Checks:
-    def __init__(self, plan: Plan, journal: Journal) -> None:
+    def __init__(self, plan: Plan, role: Role, journal: Journal) -> None:
         self._plan = plan
         self._journal = journal
-        self.capability: str | None = None
-        """What this process is set up for."""
-        self.partial = False
-        """Set where this process collects only some of the run's files, and so can't judge the exclusions."""
+        self._role = role
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
@@ -37,7 +34,7 @@ class Checks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
-        if not self.partial:
+        if self._role.lists and self._role.has_every_file:
             self._check_exclusions(config, [item.nodeid for item in items])
         yield
         _check_unique(items)
@@ -54,7 +51,7 @@ class Checks:
             pytest.fail(
                 f"This test {reason} Give the run more, lower the test's marker, or deselect it.", pytrace=False
             )
-        if need.capability != self.capability:
+        if need.capability != self._role.capability:
             pytest.fail(
                 f"This test needs a worker set up for {need.capability!r}, which only the pool has.", pytrace=False
             )

@@ -6,8 +6,9 @@ from collections.abc import Generator, Sequence
 
 import pytest
 
+from kernlane import _compat
 from kernlane._impact.changes import Impact
-from kernlane._plan import Plan
+from kernlane._plan import Plan, Role
 from kernlane._plugin.selection.marker import xdist_group_of
 from kernlane._plugin.selection.sampled import LEFT_OUT
 from kernlane._selection import shards
@@ -17,13 +18,10 @@ from kernlane._state.journal import Journal
 
 
 class Narrowing:
-    def __init__(self, plan: Plan, journal: Journal) -> None:
+    def __init__(self, plan: Plan, role: Role, journal: Journal) -> None:
         self._plan = plan
         self._journal = journal
-        self.decides = True
-        """Unset in a worker that runs what another has listed. It keeps all tests, so as to have any that it gets."""
-        self.left_out: set[pytest.Item] = set()
-        """The tests that were dropped here, and that other workers still have."""
+        self._decides = role.lists
 
     def pytest_report_header(self) -> str:
         shard = self._plan.request.shard
@@ -35,9 +33,8 @@ class Narrowing:
         self._mark_slow(items)
         collected = {item: position for position, item in enumerate(items)}
         yield
-        if not self.decides:
+        if not self._decides:
             return
-        candidates = set(items)
         self._journal.rootdir(os.path.relpath(config.rootpath, self._plan.project.root))
         request, chooser = self._plan.request, self._plan.chooser
         counts = {"kernlane.sample": config.stash.get(LEFT_OUT, 0)}
@@ -52,7 +49,6 @@ class Narrowing:
             counts[chooser.flag] = _drop(config, items, self._unchosen(chooser, items))
         if request.shard:
             counts["--shard"] = _drop(config, items, self._of_other_shards(config, items, *request.shard))
-        self.left_out = candidates.difference(items)
         self._journal.left_out(counts)
 
     def _mark_slow(self, items: Sequence[pytest.Item]) -> None:
@@ -71,7 +67,7 @@ class Narrowing:
         self, config: pytest.Config, items: Sequence[pytest.Item], index: int, count: int
     ) -> list[pytest.Item]:
         """Tests that must share a worker share a shard."""
-        by_file, distribution = self._plan.request.isolate == "file", getattr(config.known_args_namespace, "dist", "no")
+        by_file, distribution = self._plan.request.isolate == "file", _compat.xdist_distribution(config)
         groups = {
             item.nodeid: xdist_group_of(item, "loadfile" if by_file else distribution) or item.nodeid for item in items
         }

@@ -11,9 +11,10 @@ import sys
 from collections.abc import Generator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import pytest
+
+from kernlane import _compat
 
 __tracebackhide__ = True
 
@@ -21,7 +22,7 @@ __tracebackhide__ = True
 class Siblings:
     def __init__(self, config: pytest.Config) -> None:
         self._root = config.rootpath
-        self._append = config.known_args_namespace.importmode == "append"
+        self._append = _compat.early_options(config).importmode == "append"
         self._original = set(sys.path)
         self._folders: set[str] = set()
         self._chain: list[str] = []
@@ -29,7 +30,7 @@ class Siblings:
         """Modules out of use: by top-level name, then by folder, with their submodules."""
         self._names_in = functools.cache(_names_in)
         self._import_root = functools.cache(_import_root)
-        self._enter_before_conftests(config.pluginmanager)
+        _compat.wrap_conftest_imports(config.pluginmanager, lambda path: self._enter(path.parent))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, object, object]:
@@ -41,17 +42,6 @@ class Siblings:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         self._enter(item.path.parent)
         return (yield)
-
-    def _enter_before_conftests(self, plugins: pytest.PytestPluginManager) -> None:
-        """A conftest imports siblings too, and pytest has no hook before it loads one."""
-        import_conftest = plugins._importconftest
-
-        def enter_and_import(path: Path, *args: Any, **kwargs: Any) -> ModuleType:
-            if not plugins.has_plugin(str(path)):
-                self._enter(path.parent)
-            return import_conftest(path, *args, **kwargs)
-
-        plugins._importconftest = enter_and_import  # type: ignore[method-assign, assignment]
 
     def _enter(self, folder: Path) -> None:
         home = self._import_root(folder)

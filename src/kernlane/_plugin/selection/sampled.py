@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from kernlane import _compat
 from kernlane._selection.sizes import Sample
 
 LEFT_OUT = pytest.StashKey[int]()
@@ -27,7 +28,6 @@ def keep_ids(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
 
     vars(metafunc)["parametrize"] = parametrize_whole
     outcome = yield
-    calls = [call for call in metafunc._calls if all(call.indices[name] in kept[name] for name in kept)]
-    metafunc.config.stash[LEFT_OUT] = metafunc.config.stash.get(LEFT_OUT, 0) + len(metafunc._calls) - len(calls)
-    metafunc._calls = calls
+    dropped = _compat.keep_calls(metafunc, lambda indices: all(indices[name] in kept[name] for name in kept))
+    metafunc.config.stash[LEFT_OUT] = metafunc.config.stash.get(LEFT_OUT, 0) + dropped
     return outcome

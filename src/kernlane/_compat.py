@@ -1,0 +1,177 @@
+"""The private names of pytest, its plugins and Python that Kernlane relies on. `check` tries them at start-up."""
+
+import io
+import unittest
+import weakref
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+from _pytest import unraisableexception
+from _pytest.config import ConftestImportFailure as ConftestImportFailure
+
+from kernlane._model.errors import MissingError
+
+
+def check(session: pytest.Session) -> None:
+    """Refuse a pytest that lacks one of them, rather than fail in the middle of a test."""
+    config = session.config
+    needed: dict[str, tuple[object, str]] = {
+        "Session._setupstate": (getattr(session, "_setupstate", None), "teardown_exact"),
+        "PytestPluginManager": (config.pluginmanager, "_importconftest"),
+        "HookCaller": (config.hook.pytest_runtest_logreport, "_remove_plugin"),
+        "Config": (config, "known_args_namespace"),
+    }
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        needed |= {"TerminalReporter": (terminal, "_show_progress_info")}
+        needed |= {"TerminalWriter": (config.get_terminal_writer(), "_file")}
+    if config.pluginmanager.has_plugin("tmpdir"):
+        needed |= {"the tmpdir plugin's Config": (config, "_tmp_path_factory")}
+    if last := config.pluginmanager.get_plugin("lfplugin"):
+        needed |= {"LFPlugin": (last, "lastfailed")}
+    if missing := [f"{owner}.{name}" for owner, (holder, name) in needed.items() if not hasattr(holder, name)]:
+        raise MissingError(
+            f"Kernlane can't work with pytest {pytest.__version__}, which lacks {', '.join(missing)}. "
+            "Upgrade Kernlane, or install an earlier pytest."
+        )
+
+
+# pytest
+
+
+def early_options(config: pytest.Config) -> Any:
+    """The options as they are known before the conftests have loaded."""
+    return config.known_args_namespace
+
+
+def tear_down_for(session: pytest.Session, following: pytest.Item | None) -> None:
+    """Finish the shared fixtures that `following` does not use."""
+    session._setupstate.teardown_exact(following)
+
+
+def wrap_conftest_imports(plugins: pytest.PytestPluginManager, before: Callable[[Path], None]) -> None:
+    """pytest has no hook that comes before it loads a conftest."""
+    import_conftest = plugins._importconftest
+
+    def import_after(path: Path, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if not plugins.has_plugin(str(path)):
+            before(path)
+        return import_conftest(path, *args, **kwargs)
+
+    plugins._importconftest = import_after  # type: ignore[method-assign, assignment]
+
+
+def keep_calls(metafunc: pytest.Metafunc, wanted: Callable[[Mapping[str, int]], bool]) -> int:
+    """Drop the cases whose indices, by parameter, are not `wanted`. Returns how many that was."""
+    calls, metafunc._calls = metafunc._calls, [call for call in metafunc._calls if wanted(call.indices)]
+    return len(calls) - len(metafunc._calls)
+
+
+def raises_contexts() -> tuple[Any, ...]:
+    """The classes behind ``with pytest.raises(...)`` and ``with self.assertRaises(...)``."""
+    return type(pytest.raises(KeyError)), unittest.case._AssertRaisesContext
+
+
+def basetemp(config: pytest.Config) -> Path | None:
+    factory = getattr(config, "_tmp_path_factory", None)
+    return factory.getbasetemp() if factory else None
+
+
+def move_temporary_folders(config: pytest.Config, folder: Path) -> None:
+    """The factory is changed in place, since plugins have references to it."""
+    config.option.basetemp = str(folder)
+    if factory := getattr(config, "_tmp_path_factory", None):
+        vars(factory).update(vars(pytest.TempPathFactory.from_config(config, _ispytest=True)))
+
+
+class _Nowhere(io.StringIO):
+    def write(self, text: str) -> int:
+        return len(text)
+
+
+def silence_the_terminal(config: pytest.Config) -> None:
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        config.get_terminal_writer()._file, terminal._show_progress_info = _Nowhere(), False
+
+
+def show_no_file_names(config: pytest.Config) -> None:
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        terminal.showfspath = False
+
+
+def unhook(config: pytest.Config, plugin: object) -> None:
+    """The plugin stays registered, so whatever looks it up or unregisters it still can."""
+    for caller in config.pluginmanager.get_hookcallers(plugin) or ():
+        caller._remove_plugin(plugin)
+
+
+def last_failed(config: pytest.Config) -> dict[str, bool]:
+    """What ``--lf`` will choose next time."""
+    plugin = config.pluginmanager.get_plugin("lfplugin")
+    return plugin.lastfailed if plugin else {}
+
+
+def switch_last_failed_off(config: pytest.Config) -> None:
+    if plugin := config.pluginmanager.get_plugin("lfplugin"):
+        plugin.active = False
+
+
+def raise_late_unraisables(config: pytest.Config) -> None:
+    """From 8.4 on, pytest does this as it ends, which under ``-W error`` can fail a run."""
+    if (queue := getattr(unraisableexception, "unraisable_exceptions", None)) and queue in config.stash:
+        unraisableexception.collect_unraisable(config)
+
+
+# Its plugins
+
+
+def leave_distributing_to_the_pool(config: pytest.Config) -> None:
+    """pytest-xdist starts no workers. pytest-benchmark times nothing, as under xdist, but without its warning."""
+    vars(config.option).update(numprocesses=0, dist="no", distload=False, tx=[], cov_source=[])
+    if hasattr(config.option, "benchmark_disable"):
+        vars(config.option).update(benchmark_disable=True, benchmark_enable=False)
+
+
+def xdist_distribution(config: pytest.Config) -> str:
+    """The suite's ``--dist``."""
+    return str(getattr(config.known_args_namespace, "dist", "no"))
+
+
+def workerinput(config: pytest.Config, number: int, count: int, run: str) -> dict[str, object]:
+    """What xdist tells a worker, with whatever the suite adds to that through xdist's hook."""
+    inputs = {"workerid": (name := f"gw{number}"), "workercount": count, "testrunuid": run}
+    if hasattr(config.hook, "pytest_configure_node"):
+        config.hook.pytest_configure_node(
+            node=SimpleNamespace(workerinput=inputs, config=config, gateway=SimpleNamespace(id=name))
+        )
+    return inputs
+
+
+def pose_as_an_xdist_worker(config: pytest.Config, inputs: Mapping[str, object]) -> None:
+    """pytest and many plugins tell a worker from the main process by these attributes."""
+    vars(config).update(workerinput=dict(inputs), workeroutput={})
+
+
+def keep_pytest_cov_out(config: pytest.Config) -> bool:
+    """Call it before the conftests load. Returns whether the user had asked for ``--cov``."""
+    asked = bool(getattr(config.known_args_namespace, "cov_source", None))
+    config.known_args_namespace.cov_source = []
+    return asked
+
+
+def has_pytest_timeout(config: pytest.Config) -> bool:
+    return hasattr(config.option, "timeout_method")
+
+
+# Python
+
+
+def forget_finalizers() -> None:
+    """After ``atexit._clear``: those that exist won't run at exit, and new ones will."""
+    finalize: Any = weakref.finalize
+    for finalizer in list(finalize._registry):
+        finalizer.atexit = False
+    finalize._registered_with_atexit = False

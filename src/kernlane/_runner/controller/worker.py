@@ -1,0 +1,52 @@
+"""A worker, from the scheduler's decision to start it."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from kernlane._devices.device import Pin
+from kernlane._model.targets import Target
+from kernlane._plan import Role
+from kernlane._runner.controller.peer import Peer
+from kernlane._runner.protocol.limits import Limits
+from kernlane._runner.scheduler.backlog import Collect
+from kernlane._runner.scheduler.decisions import Start
+
+if TYPE_CHECKING:
+    from kernlane._runner.controller.passes import Pass
+
+
+class View(NamedTuple):
+    """What a suite can see while it is imported. Workers with the same view can share one collection."""
+
+    role: Role
+    models: tuple[str, ...]
+    """Of its devices."""
+
+
+class Worker(Peer):
+    def __init__(self, start: Start, owner: "Pass", limits: Limits) -> None:
+        super().__init__(start.worker, limits)
+        self.owner = owner
+        self.pin: Pin = start.pin
+        self.view = View(owner.role_for(start.first.job.need), tuple(device.model for device in start.pin))
+        self.first = start.first.job
+        self.assigned.append(start.first)
+        self.index: int | None = None
+        """Its place among the live workers. ``None`` while it waits for its template, and so has no process."""
+        self.shared = False
+        """Whether anything else has been on its devices since its last test ended."""
+
+    @property
+    def name(self) -> str:
+        return f"gw{self.index}"
+
+    @property
+    def target(self) -> Target | None:
+        return self.first.need.target
+
+    @property
+    def is_early(self) -> bool:
+        return isinstance(self.first, Collect) and self.first.early
+
+    @property
+    def wants_a_listing(self) -> bool:
+        return isinstance(self.first, Collect) and not self.first.early

@@ -1,0 +1,109 @@
+"""The live workers: carries the schedulers' decisions out, and tells each pass what becomes of its tests. Pure."""
+
+from collections.abc import Callable
+
+from kernlane._os.log import log
+from kernlane._runner.controller.events import Action, Send
+from kernlane._runner.controller.passes import Pass
+from kernlane._runner.controller.worker import Worker
+from kernlane._runner.protocol import messages, orders
+from kernlane._runner.protocol.limits import Limits
+from kernlane._runner.scheduler import decisions
+from kernlane._util.exhaustive import assert_never
+
+
+class Workers(dict[int, Worker]):
+    def __init__(self, limits: Limits, do: Callable[[Action], None]) -> None:
+        self._limits, self._do = limits, do
+        self._configured: messages.Configured | None = None
+
+    def pending(self) -> list[Worker]:
+        """Those that wait for their template."""
+        return [worker for worker in self.values() if worker.index is None]
+
+    def carry_out(self, owner: Pass, decision: decisions.Decision, now: float) -> None:
+        if isinstance(decision, decisions.Start):
+            self[decision.worker] = Worker(decision, owner, self._limits)
+            return
+        worker = self[decision.worker]
+        match decision:
+            case decisions.Assign():
+                worker.assigned.append(decision)
+                self.send_test(worker, now)
+            case decisions.Grant():
+                worker.running.granted(now)
+                self._answer(worker, orders.Granted(), now)
+            case decisions.Rest():
+                self._answer(worker, orders.Wait(), now)
+            case decisions.Retire():
+                self.retire(worker, now)
+            case _:
+                assert_never(decision)
+
+    def configure(self, configured: messages.Configured) -> None:
+        waiting, self._configured = () if self._configured else self.values(), configured
+        for worker in waiting:
+            self.introduce(worker)
+
+    def introduce(self, worker: Worker) -> None:
+        """A name that is used again gets a new temporary folder, since pytest empties the one that it is given."""
+        if self._configured and worker.index is not None:
+            inputs = self._configured.workerinputs
+            identity = {**inputs[worker.index % len(inputs)], "workerid": worker.name}
+            folder = self._configured.basetemp / f"{worker.name}-{worker.number}"
+            self._do(Send(worker.number, orders.Identity(identity, folder)))
+
+    def send_test(self, worker: Worker, now: float) -> None:
+        order = worker.assigned[-1]
+        if order.waited:
+            log.info("%s waited %.2f s for room on its device", order.job.key, order.waited)
+        then = order.then.id if order.then else None
+        self._answer(worker, orders.Run(order.job.id, then, worker.owner.threads()), now)
+        if not worker.attempt:
+            worker.clock.allow(self._limits.start, now)
+
+    def hear(self, worker: Worker, request: messages.FromATest, now: float, wall_time: float) -> None:
+        owner, scheduler = worker.owner, worker.owner.scheduler
+        match request:
+            case messages.Started():
+                owner.started(worker.running)
+            case messages.Asking():
+                scheduler.asked(worker.number)
+            case messages.Acquiring():
+                scheduler.acquiring(worker.number, wall_time)
+            case messages.Released():
+                scheduler.released(worker.number)
+            case messages.Finished():
+                if scheduler.autoscale:
+                    scheduler.autoscale.finished(worker.running.job, request.seconds, wall_time)
+                owner.finished(worker, request, now)
+                worker.shared = False
+                if request.retiring:
+                    log.info("worker %s is unfit for another test after %s", worker.name, request.verdict.id)
+                    self.retire(worker, now, excused=True)
+                else:
+                    scheduler.finished(worker.number, request.kept)
+            case _:
+                assert_never(request)
+
+    def retire(self, worker: Worker, now: float, *, excused: bool = False) -> None:
+        """One that is collecting finishes first: a kill could leave a file that it generates half written."""
+        if worker.index is None:
+            self.forget(worker)
+            return
+        worker.excused |= excused
+        worker.owner.scheduler.leaving(worker.number)
+        self._do(Send(worker.number, orders.Quit()))
+        if worker.ready:
+            worker.clock.allow(self._limits.exit, now)
+
+    def forget(self, worker: Worker) -> None:
+        """The jobs that it has not started go back, but for that of being an early worker."""
+        jobs = (order.job for order in worker.assigned)
+        worker.owner.scheduler.gone(worker.number)
+        worker.owner.scheduler.put_back(*(job for job in jobs if not (worker.is_early and job is worker.first)))
+        del self[worker.number]
+
+    def _answer(self, worker: Worker, order: orders.ToWorker, now: float) -> None:
+        self._do(Send(worker.number, order))
+        worker.clock.resume(now)

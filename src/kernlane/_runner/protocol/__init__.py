@@ -1,0 +1,1 @@
+"""What the processes of a run say to each other, and how."""

@@ -1,0 +1,55 @@
+"""A forked process's end of its line to the controller."""
+
+import faulthandler
+import os
+import socket
+from collections.abc import Sequence
+from os import getpid  # Bound now: a test may have patched os when a message goes out.
+
+from kernlane._plan import Plan
+from kernlane._runner.protocol import orders
+from kernlane._runner.protocol.channel import Channel
+from kernlane._runner.protocol.messages import Message
+
+
+class Link:
+    """Creating it also applies the setup's variables, and readies the process to show its stacks."""
+
+    def __init__(self, plan: Plan, setup: orders.Setup, descriptor: int) -> None:
+        self.plan = plan
+        self._channel = Channel[Message, orders.ToWorker | orders.ToReporter](socket.socket(fileno=descriptor))
+        self._pid = getpid()
+        self._stacks = os.open(orders.stacks_file(plan.scratch, setup.number), os.O_WRONLY | os.O_APPEND)
+        self.become(setup)
+        faulthandler.register(orders.DUMP_STACKS, self._stacks)
+        self.catch_crashes()
+
+    def become(self, setup: orders.Setup) -> None:
+        self.setup = setup
+        os.environ.update(setup.env)
+
+    def catch_crashes(self) -> None:
+        """Call it again after pytest has pointed ``faulthandler`` at the terminal."""
+        faulthandler.enable(self._stacks)
+
+    def clear_stacks(self) -> None:
+        """A fork that a test made may have crashed, and written there."""
+        if os.fstat(self._stacks).st_size:
+            os.ftruncate(self._stacks, 0)
+
+    def is_ours(self) -> bool:
+        """False in a process that the suite has forked, which must not speak for this one."""
+        return getpid() == self._pid
+
+    def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
+        if self.is_ours():
+            self._channel.send(message, descriptors)
+
+    def hold(self, message: Message) -> None:
+        self._channel.hold(message)
+
+    def receive(self) -> orders.ToWorker | orders.ToReporter | None:
+        return self._channel.receive()
+
+    def close(self) -> None:
+        self._channel.close()

@@ -1,0 +1,198 @@
+"""What the controller is told. `Peer.hear` reads them all, and none needs a test's modules to unpickle."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kernlane._devices.device import Device, Need
+from kernlane._model.causes import Cause
+from kernlane._model.results import Verdict
+
+Location = tuple[str, int | None, str]
+
+# From the reporter
+
+
+@dataclass(frozen=True)
+class Opened:
+    """It has read the suite's options, and has loaded no conftest yet."""
+
+    workers: int | None
+    """The suite's own ``-n``. Zero turns the pool off, and so does a request for anything but running tests."""
+    keep_order: bool = False
+    roots: tuple[Path, ...] = ()
+    """The whole files and folders that pytest will search, with `patterns`, for tests whose ids start at `rootdir`."""
+    patterns: tuple[str, ...] = ()
+    rootdir: Path = Path()
+    path: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Configured:
+    basetemp: Path
+    workerinputs: tuple[Mapping[str, object], ...]
+    """xdist's ``workerinput`` for each worker's number, with whatever the suite has added to it."""
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """The suite's hooks have heard of a failure."""
+
+
+@dataclass(frozen=True)
+class Enough:
+    """pytest wants no more tests, as after ``-x``."""
+
+
+@dataclass(frozen=True)
+class Leaving:
+    """pytest is ending, and will give its own exit code."""
+
+
+# From any process that collects
+
+
+@dataclass(frozen=True)
+class Collecting:
+    """It is making progress with `node`: a file, a folder or a preloaded module, or ``None`` for anything else."""
+
+    node: str | None
+
+
+@dataclass(frozen=True)
+class Uncollected:
+    """A file failed to collect, or skipped itself."""
+
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Unforkable:
+    """Its forks would not behave as it does. `reason` names the import."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class PreloadedTooSoon:
+    """The suite has set variables that a preloaded module reads as it is imported."""
+
+    settings: Mapping[str, str]
+    by_a_conftest: bool
+
+
+class Listing(NamedTuple):
+    id: str
+    file: str
+    need: Need
+    group: str | None
+
+
+@dataclass(frozen=True)
+class Ready:
+    """It has collected or preloaded all that it will. Only a process that lists the tests fills `tests` in."""
+
+    tests: tuple[Listing, ...] = ()
+    deselected: tuple[str, ...] = ()
+    preloadable: tuple[str, ...] = ()
+    """The heavy libraries that the suite has imported."""
+    session: int = 0
+    """The session id that it shares with its children."""
+
+
+@dataclass(frozen=True)
+class Reported:
+    """One of pytest's reports, serialised."""
+
+    data: dict[str, Any]
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Warned:
+    category: str
+    text: str
+    filename: str
+    lineno: int
+    when: str
+    node: str
+
+
+Transcript = Sequence[Reported | Warned]
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """The whole run must stop, as after ``pytest.exit``."""
+
+    exit_code: int
+    reason: str
+
+
+# From a worker
+
+
+@dataclass(frozen=True)
+class Started:
+    location: Location
+    seconds: float
+    """As for `Allow`."""
+
+
+@dataclass(frozen=True)
+class Allow:
+    """Restarts the clock. Zero is no limit."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Asking:
+    """Answered with `Run` or `Wait`. The test's clock stands still from `at`, by ``time.monotonic``, until then."""
+
+    at: float
+
+
+@dataclass(frozen=True)
+class Acquiring:
+    """The test wants its device. Answered with `Granted`, and the clock stands still as for `Asking`."""
+
+    at: float
+
+
+@dataclass(frozen=True)
+class Released:
+    at: float
+
+
+@dataclass(frozen=True)
+class Used:
+    """What a test's kernels came from, for a controller that has given the worker a plugin to say so."""
+
+    files: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    """The files of the modules that are new since the worker last said."""
+    problems: tuple[str, ...] = ()
+    """Why some JITs can't compile."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    verdict: Verdict
+    cause: Cause | None = None
+    kept: int = 0
+    """The device memory that the worker still holds, beyond its context."""
+    retiring: bool = False
+    """Whether the worker is unfit for another test, and is leaving."""
+    broken_device: tuple[Device, str] | None = None
+    seconds: float | None = None
+    """All the time that the test took. ``None`` for a worker's first, which paid for much else."""
+
+
+FromTheReporter = Configured | Replayed | Enough | Leaving
+FromCollecting = Unforkable | PreloadedTooSoon | Ready | Stopping
+FromATest = Started | Asking | Acquiring | Released | Finished
+Request = FromTheReporter | FromCollecting | FromATest
+"""The messages that call for a decision."""
+Message = Request | Opened | Collecting | Uncollected | Reported | Warned | Allow | Used

@@ -1,0 +1,136 @@
+"""Makes a pytest process the reporter: it collects, forks the template, and then replays what the workers report."""
+
+import gc
+import os
+import socket
+import sys
+from collections.abc import Generator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+from kernlane import _compat
+from kernlane._model.errors import UsageError
+from kernlane._os.processes import fork, leave
+from kernlane._plan import Role
+from kernlane._plugin import in_run
+from kernlane._runner.protocol import messages, orders
+from kernlane._runner.protocol.link import Link
+from kernlane._runner.reporter.progress import showing_progress
+from kernlane._runner.reporter.replay import Replay
+from kernlane._runner.reporter.session import informs_only, keep_pytest_cov_out, own_workers, run_pytest
+from kernlane._runner.template.collection import Collection
+from kernlane._runner.template.collector import Collector
+from kernlane._runner.worker.forked import Heritage, open_writers
+from kernlane._runner.worker.setup import run_exit_functions
+from kernlane._state.journal import Journal
+from kernlane._util.garbage import few_full_collections
+from kernlane._util.text import plural, say
+
+__tracebackhide__ = True
+
+_NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
+
+
+def report(link: Link, forks: socket.socket) -> NoReturn:
+    collection = Collection(link)
+    code = run_pytest(link.plan, [collection, _Reporter(link, collection, forks)])
+    link.send(messages.Leaving())
+    Journal(link.plan.journal).ended(code, informs_only=False)
+    run_exit_functions()
+    gc.unfreeze()
+    open_writers()  # A plugin may have left its file open.
+    leave(0)
+
+
+class _Reporter:
+    def __init__(self, link: Link, collection: Collection, forks: socket.socket) -> None:
+        self._link, self._collection, self._forks = link, collection, forks
+        self._collector: Collector | None = None
+        self._workers = 0
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, object, object]:
+        """It waits here, before any of the project's code, for a place on the devices."""
+        link = self._link
+        link.send(_opened(link, early_config))
+        while isinstance(order := link.receive(), orders.Say):
+            say(order.line)
+        if isinstance(order, orders.Collector):
+            link.become(order)
+            self._collector = Collector(link, order, self._collection, early_config)
+            early_config.pluginmanager.register(self._collector)
+        elif isinstance(order, orders.LeaveCollecting):
+            link.become(replace(link.setup, role=Role(pooled=True, lists=False), env=order.env))
+        else:
+            leave(0)  # The pool is not wanted, or the run is over.
+        self._workers = int(link.setup.env["PYTEST_XDIST_WORKER_COUNT"])
+        early_config.stash[in_run.ROLE] = link.setup.role
+        keep_pytest_cov_out(link.plan, early_config)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        for name, flag in _NEED_ONE_PROCESS.items():
+            if getattr(config.option, name, False):
+                raise UsageError(f"{flag} needs the tests in one process. Add --workers 0.")
+        _compat.leave_distributing_to_the_pool(config)
+        return (yield)
+
+    def pytest_report_header(self) -> str:
+        workers, threads = plural(self._workers, "worker"), os.environ.get("OMP_NUM_THREADS")
+        return f"kernlane: up to {workers}, OMP_NUM_THREADS={threads}, seed {self._link.plan.request.seed}"
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> bool | None:
+        config, scratch = session.config, self._link.plan.scratch
+        inputs = tuple(
+            _compat.workerinput(config, number, self._workers, scratch.name) for number in range(self._workers)
+        )
+        self._link.send(messages.Configured(_compat.basetemp(config) or scratch, inputs))
+        return None if self._collector else True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if not self._collector:
+            self._collection.end()
+        elif heritage := self._collector.finish():
+            fork(partial(self._become_the_template, self._collector, session, heritage))
+        self._forks.close()
+        self._collection.announce(session)
+        gc.freeze()  # pytest would look through all that the suite has imported several times more.
+        with showing_progress(self._link.plan, session.config), few_full_collections():
+            interruption = Replay(self._link, session, has_collected=bool(self._collector)).until_the_end()
+        gc.freeze()
+        if session.shouldfail and not interruption:
+            raise session.Failed(session.shouldfail)
+        if reason := interruption or session.shouldstop:
+            raise session.Interrupted(reason)
+        return True
+
+    def _become_the_template(self, collector: Collector, session: pytest.Session, heritage: Heritage) -> None:
+        self._link.close()
+        collector.serve(session, heritage, self._forks)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Generator[None, object, object]:
+        self._link.send(messages.Leaving())
+        return (yield)
+
+
+def _opened(link: Link, config: pytest.Config) -> messages.Opened:
+    options = _compat.early_options(config)
+    arguments = options.file_or_dir or [config.rootpath / path for path in config.getini("testpaths")] or ["."]
+    return messages.Opened(
+        0 if informs_only(config) else own_workers(link.plan, config),
+        keep_order=any(getattr(options, name, False) for name in ("failedfirst", "newfirst", "stepwise")),
+        roots=tuple(
+            Path(path).absolute() for path in arguments if "::" not in str(path) and not getattr(options, "lf", False)
+        ),
+        patterns=tuple(config.getini("python_files")),
+        rootdir=config.rootpath,
+        path=tuple(sys.path),
+    )

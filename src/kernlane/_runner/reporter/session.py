@@ -1,0 +1,50 @@
+"""What the main pytest process does under every runner."""
+
+import sys
+from collections.abc import Sequence
+
+import pytest
+
+from kernlane import _compat
+from kernlane._model.errors import KernlaneError
+from kernlane._plan import Plan
+from kernlane._state.journal import Journal
+
+_RUN_NO_TEST = (
+    "help",
+    "version",
+    "collectonly",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "markers",
+    "setupplan",
+    "cacheshow",
+)
+
+
+def run_pytest(plan: Plan, plugins: Sequence[object]) -> int:
+    sys.argv = ["pytest", *plan.pytest_args]
+    try:
+        return int(pytest.main(plan.pytest_args, plugins=list(plugins)))
+    except KernlaneError as error:
+        Journal(plan.journal).stopped(error.exit_code, str(error))
+        return error.exit_code
+    except KeyboardInterrupt:
+        return pytest.ExitCode.INTERRUPTED
+
+
+def informs_only(config: pytest.Config) -> bool:
+    """Whether pytest was asked for something other than running tests, as by ``--collect-only``."""
+    return any(getattr(_compat.early_options(config), name, False) for name in _RUN_NO_TEST)
+
+
+def own_workers(plan: Plan, config: pytest.Config) -> int | None:
+    """The number that ``--workers`` or the suite's own ``-n`` has chosen, if either has."""
+    choices = (plan.request.workers, getattr(_compat.early_options(config), "numprocesses", None))
+    return next((choice for choice in choices if isinstance(choice, int)), None)
+
+
+def keep_pytest_cov_out(plan: Plan, config: pytest.Config) -> None:
+    if _compat.keep_pytest_cov_out(config):
+        note = "pytest-cov's --cov is ignored, and so is its gate: use --coverage and --fail-under"
+        Journal(plan.journal).note(note)

@@ -1,0 +1,1 @@
+"""Which worker runs what, and where. Pure: it has no clock, process or file."""

@@ -1,0 +1,88 @@
+"""How many workers the work that is left can feed. Pure, like the scheduler that asks.
+
+A driver creates and destroys contexts one at a time, so each worker on a GPU costs the whole run that time.
+"""
+
+import math
+import statistics
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kernlane._runner.scheduler.backlog import Backlog, Job
+
+SECONDS_AROUND_A_TEST = 0.002
+
+# Measured on an H200, with 6 to 16 processes.
+_CONTEXT_SECONDS = 0.19
+_EXIT_SECONDS = 0.09
+_FIRST_USE_SECONDS = 0.4  # The context, and what a process can do beside others.
+_LONG_SECONDS = 2.5  # Such a test may want its context at any time, or never, so no worker waits for it.
+_FLOWING_SECONDS = 0.5
+_FEWEST_SAMPLES = 3
+_RECENT_SAMPLES = 8
+
+
+@dataclass
+class Autoscale:
+    start_up: float
+    """How long a new worker takes to be ready."""
+    has_contexts: bool
+    _expected: float = 0.0
+    _taken: float = 0.0
+    _recent: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_RECENT_SAMPLES))
+    _progress_at: float = -math.inf
+    _woke_at: float = -math.inf
+
+    def woke(self, job: Job, now: float) -> None:
+        """A worker was given its first test. If that was a little late, the next one's turn is not put off."""
+        if job.seconds < _LONG_SECONDS:
+            due = self._woke_at + _CONTEXT_SECONDS
+            self._woke_at = due if 0 <= now - due < _CONTEXT_SECONDS else now
+        self._progress_at = self._progress_at if self._progress_at > -math.inf else now
+
+    def finished(self, job: Job, seconds: float | None, now: float) -> None:
+        """`seconds` is ``None`` for a worker's first test, which paid for much else."""
+        self._progress_at = now
+        if seconds is not None:
+            self._expected += (expected := job.seconds + SECONDS_AROUND_A_TEST)
+            self._taken += seconds
+            self._recent.append((expected, seconds))
+
+    def wants_another(self, awake: int, backlog: Backlog, now: float, *, collected: bool) -> bool:
+        """Whether one more worker would save more than it costs. Each waits for the last one's context."""
+        if self.has_contexts and now - self._woke_at < _CONTEXT_SECONDS:
+            return False
+        shared = (_FIRST_USE_SECONDS + _EXIT_SECONDS * awake) * awake if self.has_contexts else 0.0
+        own = 0.0 if collected else self.start_up * awake
+        patience = 2 * self.start_up + (1 + _CONTEXT_SECONDS * awake if self.has_contexts else 0.0)
+        stalled = now - self._progress_at
+        like_the_running = 0.0 if _has_history(backlog) else stalled * len(backlog)
+        return max(self._left(backlog, awake), like_the_running) >= max(shared, own) or stalled > patience
+
+    def has_one_too_many(self, others_since: Iterable[float], backlog: Backlog, now: float) -> bool:
+        """Whether one should leave now, so that its context is gone by the time that the others finish.
+
+        `others_since` is when each got its test. One that is deep in a test can't be counted on for what is left.
+        """
+        known = self.has_contexts and len(self._recent) >= _FEWEST_SAMPLES
+        flowing = 1 + sum(now - since < _FLOWING_SECONDS for since in others_since)
+        return known and self._left(backlog, flowing) < _EXIT_SECONDS * flowing * (flowing - 1) / 2
+
+    def _left(self, backlog: Backlog, workers: int) -> float:
+        """The history's figure, corrected by how this run has gone: its caches may be warmer, or colder.
+
+        Too few workers cost far more than too many, so the gloomiest correction wins. A test can't be shared,
+        so the next one keeps all `workers` for as long as it takes.
+        """
+        unshared = backlog.first.seconds * workers if backlog.first else 0.0
+        expected = max(backlog.seconds, unshared) + len(backlog) * SECONDS_AROUND_A_TEST
+        if len(self._recent) < _FEWEST_SAMPLES:
+            return expected if _has_history(backlog) else math.inf
+        foreseen, taken = map(statistics.fmean, zip(*self._recent, strict=True))
+        slowness = max(self._taken / self._expected, taken / foreseen)
+        return max(expected * slowness, expected + len(backlog) * (taken - foreseen))
+
+
+def _has_history(backlog: Backlog) -> bool:
+    return backlog.seconds > SECONDS_AROUND_A_TEST / 100

@@ -1,0 +1,300 @@
+"""Decides which worker runs what, and where. Pure: events come in as calls, and `plan` gives the decisions."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from kernlane._devices.claims import Claim, State, admits, claim_for, in_the_way, least_used
+from kernlane._devices.device import Device, Need, Pin, why_never
+from kernlane._runner.scheduler.autoscale import Autoscale
+from kernlane._runner.scheduler.backlog import Backlog, Collect, Job
+from kernlane._runner.scheduler.decisions import Assign, Decision, Grant, Rest, Retire, Start
+from kernlane._runner.scheduler.worker_state import Phase, WorkerState
+
+
+@dataclass(frozen=True)
+class _Waiter:
+    """The need that this run queues for, so that smaller ones, its own or another run's, can't starve it."""
+
+    need: Need
+    claim: Claim
+
+
+class Scheduler:
+    """With `isolate`, a worker serves one group and no more. With no devices, only the number of workers limits."""
+
+    def __init__(
+        self,
+        devices: Sequence[Device],
+        workers: int,
+        numbers: Iterator[int] | None = None,
+        *,
+        isolate: bool = False,
+        keep_order: bool = False,
+    ) -> None:
+        """Schedulers that share `numbers` give their workers different ones."""
+        self.expects_more = False
+        """While set, a worker with nothing to do stays, unless it is in the way."""
+        self.autoscale: Autoscale | None = None
+        """Without it, every worker that may start does."""
+        self._devices = list(devices)
+        self._most_workers = workers
+        self._isolate = isolate
+        self._backlog = Backlog(workers, keep_order)
+        self._workers: dict[int, WorkerState] = {}
+        self._numbers = numbers or itertools.count()
+        self._waiter: _Waiter | None = None
+        self._foreign: Sequence[Claim] = ()
+        self._clock = 0.0
+
+    # Events
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        self._backlog.add(jobs)
+
+    def put_back(self, *jobs: Job) -> None:
+        for job in reversed(jobs):
+            self._backlog.put_back(job)
+
+    def asked(self, worker: int) -> None:
+        self._workers[worker].phase = Phase.ASKING
+
+    def finished(self, worker: int, kept: int = 0) -> None:
+        self._workers[worker].finish(kept)
+
+    def acquiring(self, worker: int, now: float) -> None:
+        self._clock = max(self._clock, now)
+        self._workers[worker].resuming_since = self._tick()
+
+    def released(self, worker: int) -> None:
+        if (slot := self._workers[worker]).job and slot.job.need.deferred:
+            slot.holding = None
+
+    def leaving(self, worker: int) -> None:
+        """It keeps its claim until it is gone, since only then is its memory free."""
+        self._workers[worker].phase = Phase.LEAVING
+
+    def gone(self, worker: int) -> None:
+        del self._workers[worker]
+
+    def drop_backlog(self) -> None:
+        for job in self._backlog.jobs:
+            self._backlog.take(job)
+
+    def remove_device(self, device: Device) -> None:
+        self._devices = [other for other in self._devices if other != device]
+        self._waiter = None
+
+    def drop_impossible(self) -> list[Job]:
+        """Give up the jobs that the devices still in the run can't serve."""
+        on_devices = (job for job in self._backlog.jobs if not job.need.target)
+        dropped = [job for job in on_devices if not self._devices or why_never(job.need, self._devices)]
+        for job in dropped:
+            self._backlog.take(job)
+        return dropped
+
+    # State
+
+    @property
+    def done(self) -> bool:
+        return not self._backlog and not self._workers
+
+    def is_leaving(self, worker: int) -> bool:
+        return self._workers[worker].phase is Phase.LEAVING
+
+    def claims(self) -> dict[int, Claim]:
+        return {worker.id: worker.claim() for worker in self._workers.values()}
+
+    def queue(self) -> list[Claim]:
+        """What this run waits for."""
+        requests = [request for worker in self._workers.values() if (request := worker.request())]
+        return sorted([*requests, *([self._waiter.claim] if self._waiter else [])], key=lambda claim: claim.since)
+
+    # Decisions
+
+    def plan(self, foreign: Sequence[Claim], now: float) -> list[Decision]:
+        """`foreign` is what other runs hold and wait for. Publish `claims` and `queue` before it changes."""
+        self._foreign = foreign
+        self._clock = max(self._clock, now)
+        decisions: list[Decision] = list(self._grants())
+        for worker in [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]:
+            self._update_waiter()
+            decisions += self._feed(worker)
+        while self._has_room() and (started := self._start_worker()):
+            decisions += started
+        self._update_waiter()
+        for worker in self._surplus():
+            worker.phase = Phase.LEAVING
+            decisions.append(Retire(worker.id))
+        return decisions
+
+    def _grants(self) -> Iterator[Grant]:
+        resuming = [worker for worker in self._workers.values() if worker.resuming_since is not None]
+        for worker in sorted(resuming, key=lambda worker: worker.resuming_since or 0.0):
+            request, others = worker.request(), self._claims_with(self._workers.values())
+            if request and worker.job and (worker.holding or all(admits(d, request, others) for d in worker.pin)):
+                worker.since = worker.since if worker.holding else request.since
+                worker.holding, worker.resuming_since = worker.holding or worker.job.need, None
+                yield Grant(worker.id)
+
+    def _feed(self, worker: WorkerState) -> list[Decision]:
+        asking = worker.phase is Phase.ASKING
+        if job := self._rest_of_group(worker):
+            # A group keeps its lease from test to test.
+            job = job if asking or self._admitted(worker.pin, job.need, worker) else None
+        elif not self._is_unwanted(worker):
+            needs = self._worth_a_worker(self._servable(worker), worker)
+            job = self._choose({need for need in needs if self._admitted(worker.pin, need, worker)}, worker)
+        if job:
+            return [self._assign(worker, job)]
+        if asking:
+            worker.phase = Phase.BUSY
+            return [Rest(worker.id)]
+        return []
+
+    def _start_worker(self) -> list[Decision]:
+        self._update_waiter()
+        if not (placed := self._job_for_new_worker()):
+            return []
+        job, pin = placed
+        worker = WorkerState(next(self._numbers), pin, job.need.capability, job.need.target)
+        self._workers[worker.id] = worker
+        return [Start(worker.id, pin, self._assign(worker, job))]
+
+    def _job_for_new_worker(self) -> tuple[Job, Pin] | None:
+        pins = {
+            need: pin
+            for need in self._worth_a_worker(self._current_needs(), None)
+            if (pin := self._free_pin(need)) is not None
+        }
+        job = self._choose(set(pins), None)
+        return (job, pins[job.need]) if job else None
+
+    def _assign(self, worker: WorkerState, job: Job) -> Assign:
+        self._backlog.take(job)
+        asking = worker.phase is Phase.ASKING
+        waited = 0.0
+        if self._waiter and self._waiter.need == job.need:
+            worker.since, self._waiter = self._waiter.claim.since, None
+            waited = self._clock - worker.since
+        elif not (asking and job.group and worker.job and worker.job.group == job.group):
+            worker.since = self._tick()
+        if self.autoscale and not worker.tests:
+            self.autoscale.woke(job, self._clock)
+        worker.take(job)
+        then = self._backlog.next_in(job.batch) if self._isolate else self._backlog.likely_after(job)
+        return Assign(worker.id, job, then, waited)
+
+    def _awake(self) -> list[WorkerState]:
+        staying = (worker for worker in self._workers.values() if worker.phase is not Phase.LEAVING)
+        return [worker for worker in staying if worker.tests and not worker.unwanted]
+
+    def _worth_a_worker(self, needs: set[Need], worker: WorkerState | None) -> set[Need]:
+        """Of `needs`, those for which a new worker, or one that has run no test, should be put to work."""
+        if not self.autoscale or (worker and worker.tests) or self._backlog.has_fresh or not (awake := self._awake()):
+            return needs
+        if self.autoscale.wants_another(len(awake), self._backlog, self._clock, collected=bool(worker)):
+            return needs
+        return needs.difference(*map(self._servable, awake))
+
+    def _is_unwanted(self, worker: WorkerState) -> bool:
+        if self.autoscale and not self.expects_more and worker in (awake := self._awake()):
+            others = [other for other in awake if other is not worker]
+            is_surplus = self.autoscale.has_one_too_many((other.since for other in others), self._backlog, self._clock)
+            worker.unwanted = is_surplus and self._backlog.needs in map(self._servable, others)
+        return worker.unwanted
+
+    def _current_needs(self) -> set[Need]:
+        """Tests with a capability come after all others have finished, one capability at a time."""
+        needs = self._backlog.needs
+        active = {
+            worker.capability for worker in self._workers.values() if worker.phase not in (Phase.IDLE, Phase.LEAVING)
+        }
+        turn = min(active or {need.capability for need in needs}, key=lambda name: name or "", default=None)
+        return {need for need in needs if need.capability == turn}
+
+    def _choose(self, needs: set[Need], worker: WorkerState | None) -> Job | None:
+        taken = {other.job.batch for other in self._workers.values() if other.job and other is not worker}
+        last = worker.job if worker else None
+        awaited = needs & {self._waiter.need} if self._waiter else set()
+        return self._backlog.choose(awaited, last, taken) or self._backlog.choose(needs, last, taken)
+
+    def _rest_of_group(self, worker: WorkerState) -> Job | None:
+        in_group = worker.job and worker.job.group and self._is_in_service(worker)
+        return self._backlog.next_in(worker.job.batch) if worker.job and in_group else None
+
+    def _servable(self, worker: WorkerState) -> set[Need]:
+        """The needs that `worker` could meet if its devices were free."""
+        if self._isolate or worker.unwanted or not self._is_in_service(worker):
+            return set()
+        kind = (worker.capability, worker.target)
+        needs = (need for need in self._current_needs() if (need.capability, need.target) == kind)
+        return {need for need in needs if len(worker.pin) in (0, need.count) and all(map(need.fits, worker.pin))}
+
+    def _is_in_service(self, worker: WorkerState) -> bool:
+        return all(device in self._devices for device in worker.pin)
+
+    def _admitted(self, pin: Pin, need: Need, worker: WorkerState | None = None) -> bool:
+        since = self._waiter.claim.since if self._waiter and self._waiter.need == need else math.inf
+        request = claim_for(pin, need, since, worker.kept if worker else 0)
+        others = self._claims_with(other for other in self._workers.values() if other is not worker)
+        return all(admits(device, request, others) for device in pin)
+
+    def _claims_with(self, workers: Iterable[WorkerState]) -> list[Claim]:
+        return [*self._foreign, *self.queue(), *(worker.claim() for worker in workers)]
+
+    def _free_pin(self, need: Need) -> Pin | None:
+        if need.target:
+            return ()
+        free = [device for device in self._least_used(need) if self._admitted((device,), need)]
+        return self._pin_of(free, need) if len(free) >= need.count or not self._devices else None
+
+    def _pin_of(self, devices: list[Device], need: Need) -> Pin:
+        return tuple(device for device in self._devices if device in devices[: need.count])
+
+    def _least_used(self, need: Need) -> list[Device]:
+        return least_used(list(filter(need.fits, self._devices)), self._claims_with(self._workers.values()))
+
+    def _update_waiter(self) -> None:
+        """Queue for the most pressing job if a worker could take it but for want of room."""
+        if self._waiter and not self._choose({self._waiter.need} & self._current_needs(), None):
+            self._waiter = None
+        free = [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]
+        if self._waiter or not (free or self._has_room()):
+            return
+        job = self._choose({need for need in self._current_needs() if not need.target}, None)
+        if not job or (isinstance(job, Collect) and job.early):
+            return
+        if any(job.need in self._servable(worker) and self._admitted(worker.pin, job.need, worker) for worker in free):
+            return
+        if self._free_pin(job.need) is None:
+            # One that parks queues for all that it will need, since that is what decides whether it may start.
+            claim = claim_for(self._pin_of(self._least_used(job.need), job.need), job.need, self._tick())
+            self._waiter = _Waiter(job.need, replace(claim, state=State.WAITING, label=job.id))
+
+    def _surplus(self) -> Iterator[WorkerState]:
+        """The idle workers to retire. Each counts as leaving by the time the next is judged."""
+        for worker in self._in(Phase.IDLE):
+            awaited = self.expects_more and not self._isolate and self._is_in_service(worker)
+            if not awaited and not self._rest_of_group(worker) and not self._choose(self._servable(worker), worker):
+                yield worker
+        for device in self._devices:
+            idle = sorted((w for w in self._in(Phase.IDLE) if device in w.pin), key=lambda worker: -worker.kept)
+            if idle:
+                staying = (w for w in self._workers.values() if w.phase is not Phase.LEAVING and w not in idle)
+                yield from idle[: in_the_way(device, [worker.claim() for worker in idle], self._claims_with(staying))]
+        # An idle worker gives its place to one that could run on other devices.
+        if (idle := self._in(Phase.IDLE)) and not self._in(Phase.LEAVING) and self._job_for_new_worker():
+            yield idle[0]
+
+    def _has_room(self) -> bool:
+        return sum(not worker.is_listing for worker in self._workers.values()) < self._most_workers
+
+    def _in(self, phase: Phase) -> list[WorkerState]:
+        return [worker for worker in self._workers.values() if worker.phase is phase]
+
+    def _tick(self) -> float:
+        """Now, but later than any time given out before."""
+        self._clock = math.nextafter(self._clock, math.inf)
+        return self._clock

@@ -1,0 +1,39 @@
+"""A template's one job: fork a process under a keeper for each setup that the controller sends."""
+
+import gc
+import os
+import signal
+import socket
+from collections.abc import Callable
+from functools import partial
+
+from kernlane._os.processes import fork, keep
+from kernlane._plan import Plan
+from kernlane._runner.protocol import orders
+from kernlane._runner.protocol.channel import Channel
+from kernlane._runner.protocol.link import Link
+
+Begin = Callable[[Link, socket.socket], None]
+"""The life of a new process, given its link, and the line on which it may serve as a template in turn."""
+
+
+def serve(plan: Plan, line: socket.socket, begin: Begin) -> None:
+    """Returns when the controller hangs up."""
+    requests = Channel[None, orders.Setup](line)
+    gc.freeze()  # Or else each fork's collector would touch, and so copy, every page.
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+
+    def become_child(setup: orders.Setup, link: int, forks: int) -> None:
+        signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
+        begin(Link(plan, setup, link), socket.socket(fileno=forks))
+
+    def become_keeper(setup: orders.Setup, link: int, keeper: int, forks: int) -> None:
+        requests.close()
+        keep(partial(become_child, setup, link, forks), socket.socket(fileno=keeper), only_child=[link, forks])
+
+    while setup := requests.receive():
+        descriptors = requests.take_descriptors()  # A fourth is the lease, which the keeper and its child both hold.
+        fork(partial(become_keeper, setup, *descriptors[:3]))
+        for own in descriptors:
+            os.close(own)
+    signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)

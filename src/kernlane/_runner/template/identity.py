@@ -1,0 +1,86 @@
+"""Notices a suite that asks which worker it is in, or which device it has, before there is any worker."""
+
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any
+
+import pytest
+
+WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
+
+_GO_BETWEENS = frozenset({*sys.stdlib_module_names, "xdist", "kernlane"})
+
+
+class IdentityWatch(ExitStack):
+    """Until it is closed, `notice` is called with a reason for each such question.
+
+    pytest and the packages `plugins` ask only to tell the main process from the others, and are rightly answered.
+    `device_variables` are those that will differ between workers.
+    """
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        plugins: Collection[str],
+        device_variables: Collection[str],
+        notice: Callable[[str], None],
+    ) -> None:
+        super().__init__()
+        self._root, self._notice = config.rootpath, notice
+        self._excused = {"_pytest", "pluggy", *plugins}
+        self._copying: tuple[FrameType | None, int] = (None, 0)
+        os.environ.pop(WORKER_VARIABLE, None)  # That of an enclosing run.
+        self._watch_the_environment(device_variables)
+        self._watch(config, {"workerinput": property(self._get_workerinput, self._set_workerinput)})
+
+    def _watch(self, instance: object, members: dict[str, Any]) -> None:
+        self.callback(setattr, instance, "__class__", kind := type(instance))
+        instance.__class__ = type(kind.__name__, (kind,), members)
+
+    def _watch_the_environment(self, device_variables: Collection[str]) -> None:
+        usual = type(os.environ)
+
+        def get(environ: Any, name: str) -> Any:
+            if name == WORKER_VARIABLE:
+                self._asked(name, _caller())
+            elif name in device_variables and (frame := _caller()) and self._copying != (frame, frame.f_lineno):
+                self._asked(name, None if "-packages/" in frame.f_code.co_filename else frame)
+            return usual.__getitem__(environ, name)
+
+        def iterate(environ: Any) -> Iterator[Any]:
+            if device_variables and (frame := _caller()):
+                self._copying = (frame, frame.f_lineno)
+            return usual.__iter__(environ)
+
+        self._watch(os.environ, {"__getitem__": get, "__iter__": iterate})
+
+    def _get_workerinput(self, config: object) -> Any:
+        self._asked("config.workerinput", _caller())
+        if "workerinput" not in vars(config):
+            raise AttributeError("'Config' object has no attribute 'workerinput'")
+        return vars(config)["workerinput"]
+
+    def _set_workerinput(self, config: object, value: object) -> None:
+        vars(config)["workerinput"] = value
+
+    def _asked(self, what: str, frame: FrameType | None) -> None:
+        if frame and _package_of(frame) not in self._excused:
+            self._notice(f"{place_of(frame, self._root)} reads {what} before any test, and it differs in each worker")
+
+
+def place_of(frame: FrameType, root: os.PathLike[str]) -> str:
+    return f"{frame.f_code.co_filename.removeprefix(os.path.join(root, ''))}:{frame.f_lineno}"  # noqa: PTH118
+
+
+def _caller() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and _package_of(frame) in _GO_BETWEENS:
+        frame = frame.f_back
+    return frame
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]

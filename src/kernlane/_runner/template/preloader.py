@@ -1,0 +1,50 @@
+"""A template for workers that collect for themselves. It has imported heavy libraries, and no conftest."""
+
+import socket
+import sys
+
+from kernlane._coverage import recording
+from kernlane._devices.backends import backend_of
+from kernlane._impact.reads import SHARED
+from kernlane._model.errors import UsageError
+from kernlane._runner.protocol import messages, orders
+from kernlane._runner.protocol.link import Link
+from kernlane._runner.template.collection import ImportProgress
+from kernlane._runner.template.forking import serve
+from kernlane._runner.template.inheritance import Inheritance
+from kernlane._runner.template.preload import WarmUps, preload
+from kernlane._runner.worker.main import collect_and_work
+from kernlane._util.garbage import few_full_collections
+
+
+def preload_and_serve(link: Link, setup: orders.Preloader, forks: socket.socket) -> None:
+    sys.path[:] = setup.path or sys.path
+    recording.serve(SHARED if link.plan.isolate != "none" else None)
+    with recording.saved("the preloaded modules"), few_full_collections():
+        outcome = _import_all(link, setup)
+    recording.serve(None)
+    link.send(outcome)
+
+    def begin(own: Link, unused: socket.socket) -> None:
+        link.close()
+        unused.close()
+        collect_and_work(own, setup.preload)
+
+    if isinstance(outcome, messages.Ready):
+        serve(link.plan, forks, begin)
+
+
+def _import_all(link: Link, setup: orders.Preloader) -> messages.Message:
+    inheritance, progress, warm_ups = Inheritance(map(backend_of, link.plan.devices)), ImportProgress(link), WarmUps()
+    for name in setup.preload:
+        progress.begin(name)
+        try:
+            problem = preload(name)
+        except UsageError as error:
+            return messages.Stopping(error.exit_code, str(error))
+        if name == setup.preload[-1]:
+            warm_ups.finish()
+        if problem := problem or inheritance.why_unforkable("importing it", but_for=warm_ups.threads):
+            return messages.Unforkable(problem)
+    progress.end()
+    return messages.Ready()

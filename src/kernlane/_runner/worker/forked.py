@@ -1,0 +1,108 @@
+"""What a worker that is forked after collection must make its own, and what it must leave to the reporter."""
+
+import atexit
+import fcntl
+import gc
+import io
+import os
+import random
+import stat
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from typing import IO, Any
+
+import pytest
+
+from kernlane import _compat
+from kernlane._plugin import in_run
+from kernlane._runner.protocol import orders
+from kernlane._runner.template.inheritance import open_files
+from kernlane._runner.worker.setup import MAXFAIL
+
+_REPORT_HOOKS = {"pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish"}
+_RUNNING_HOOKS = {"pytest_pyfunc_call", "pytest_fixture_setup"}
+_RUNNING_HOOKS |= {f"pytest_runtest_{step}" for step in ("protocol", "setup", "call", "teardown", "makereport")}
+
+
+class Heritage:
+    """Create it just before the first fork, and call `take_over` in each worker."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._random = random.getstate()
+        self._writers = open_writers()
+        self._cleanups = ExitStack()
+
+    def take_over(self, session: pytest.Session, identity: orders.Identity) -> None:
+        config = self._config
+        random.setstate(self._random)  # Python reseeds it in a fork, but the suite may have chosen a seed.
+        _separate_files(config.stash[in_run.OUTPUT].capture_files)
+        _forget_exit_functions()
+        vars(config)["add_cleanup"] = self._cleanups.callback
+        _compat.pose_as_an_xdist_worker(config, identity.workerinput)
+        _compat.move_temporary_folders(config, identity.basetemp)
+        _compat.silence_the_terminal(config)
+        for plugin in config.pluginmanager.get_plugins():
+            if _only_reports(config, plugin) and plugin is not session:
+                _compat.unhook(config, plugin)
+        config.stash.setdefault(MAXFAIL, config.option.maxfail)
+        config.option.maxfail = session.testsfailed = 0
+
+    def clean_up(self) -> None:
+        """Only what this worker has added: the rest is done once, by the process that collected."""
+        self._cleanups.close()
+        _compat.raise_late_unraisables(self._config)
+        flush(self._writers)
+
+
+def open_writers() -> list[IO[Any]]:
+    """The process's buffered files, flushed. Or else each fork would write what they hold once more."""
+    kinds = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+    flush(writers := [each for each in gc.get_objects() if type(each) in kinds])
+    return writers
+
+
+def flush(writers: Iterable[IO[Any]]) -> None:
+    for writer in writers:
+        with suppress(ValueError):  # It is closed, or has been detached.
+            writer.flush()
+
+
+def _separate_files(capture_files: Iterable[int]) -> None:
+    """Descriptors share their position with the parent's. The objects that hold them stay valid."""
+    captures = {_identity(os.fstat(descriptor)): tempfile.TemporaryFile() for descriptor in capture_files}  # noqa: SIM115
+    for descriptor, status in list(open_files()):
+        if capture := captures.get(_identity(status)):
+            os.dup2(capture.fileno(), descriptor, os.get_inheritable(descriptor))
+        elif stat.S_ISREG(status.st_mode) and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
+            os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+            os.dup2(own, descriptor, os.get_inheritable(descriptor))
+            os.close(own)
+    for capture in captures.values():
+        capture.close()
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def _forget_exit_functions() -> None:
+    """One that was registered at import may delete what the other workers still use."""
+    atexit._clear()
+    _compat.forget_finalizers()
+    if multiprocessing := sys.modules.get("multiprocessing.util"):
+        sys.modules["multiprocessing.process"]._children.clear()
+        atexit.register(multiprocessing._exit_function)
+
+
+def _only_reports(config: pytest.Config, plugin: object) -> bool:
+    """Whether a plugin has made this object to write a report, believing this to be the main process.
+
+    The reporter's copy hears every test. Modules, conftests among them, stay in each worker, as under pytest-xdist.
+    """
+    hooks = {caller.name for caller in config.pluginmanager.get_hookcallers(plugin) or ()}
+    is_needed = isinstance(plugin, type(sys)) or plugin is config.pluginmanager.get_plugin("terminalreporter")
+    return bool(hooks & _REPORT_HOOKS) and not hooks & _RUNNING_HOOKS and not is_needed
