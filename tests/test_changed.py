@@ -1,6 +1,9 @@
 """``--changed``: a change selects every test that it can affect, and a doubt selects them all."""
 
+import json
 import shutil
+from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -66,14 +69,15 @@ FILES = {
     """,
 }
 EVERY = "cache1 cache2 child constant1 constant2 fixture1 fixture2 jit table"
+every_way_to_collect = pytest.mark.parametrize("collect", ["once", "each"])
 
 
-def mapped_project(root, **env):
+def mapped_project(root, collect="once", **env):
     project = Project(root)
     project.env |= env
     project.write(FILES)
     project.commit()
-    project.run("--coverage", "--workers", "1").expect(0)
+    project.run("--coverage", "--workers", "1", "--collect", collect).expect(0)
     return project
 
 
@@ -126,6 +130,20 @@ def test_a_change_selects_what_depends_on_it(mapped, changed, tests):
     edit(mapped, changed, "README.md")
     run = mapped.run("--changed", "main").expect(0, f": it depends on {changed}")
     assert (chosen(run), {test["why"] for test in run.results["tests"]}) == (tests, {f"it depends on {changed}"})
+
+
+def dependents(project):
+    """From the stored map: the test files that depend on each name, in the form that `chosen` gives."""
+    (stored,) = json.loads((project.root / ".kernlane/dependencies.json").read_text())["maps"].values()
+    tests = defaultdict(list)
+    for test, names in stored["files"].items():
+        for name in names:
+            tests[name].append(Path(test).stem.removeprefix("test_"))
+    return {name: " ".join(sorted(files)) for name, files in tests.items()}
+
+
+def test_workers_that_collect_for_themselves_make_the_same_map(mapped, tmp_path):
+    assert dependents(mapped_project(tmp_path / "project", "each")) == dependents(mapped)
 
 
 @needs("clang++")
@@ -183,7 +201,8 @@ def test_a_shallow_clone_or_none_runs_everything(project):
     project.clone("shallow", "--depth=1").run("--changed", "main").expect(0, "1 passed", "the clone is shallow")
 
 
-def test_what_is_reached_out_of_sight_is_not_missed(project):
+@every_way_to_collect
+def test_what_is_reached_out_of_sight_is_not_missed(project, collect):
     project.write(
         {
             name: FILES[name]
@@ -207,7 +226,7 @@ def test_what_is_reached_out_of_sight_is_not_missed(project):
         {f"tests/test_{name}.py": f"{imports}\ndef test_it(): {body}" for name, body in bodies.items()}, lib=""
     )
     project.commit()
-    project.run("--coverage").expect(0)
+    project.run("--coverage", "--collect", collect).expect(0)
     for name, tests in {
         "lib.py": "fopen seen shell skipped unwatched",
         "csrc/table.cpp": "fopen seen shell skipped unwatched variable",
@@ -224,3 +243,182 @@ def test_a_test_that_the_map_never_saw_finish_is_run(project):
     project.commit()
     project.run("--coverage", "--", "-k", "seen").expect(0)
     assert list(project.run("--changed", "HEAD").tests) == ["test_deselected"]
+
+
+def pair(name, text):
+    """Two test files, since only the first to be collected finds a module or a cache empty."""
+    return {f"tests/test_{name}{number}.py": text for number in (1, 2)}
+
+
+def at_import(name, statement):
+    return pair(name, f"import importlib, pytest\n{statement}\ndef test_it(): pass")
+
+
+def in_a_test(name, statement):
+    return pair(name, f"import importlib, pytest\ndef test_it(): {statement}")
+
+
+WAYS_TO_IMPORT = {
+    "plain": "import pkg.plain",
+    "member": "from pkg import member",
+    "module": "importlib.import_module('pkg.module')",
+    "dotted": "importlib.import_module('.dotted', 'pkg')",
+    "skip": "pytest.importorskip('pkg.skip')",
+    "call": "__import__('pkg', fromlist=['call'])",
+}
+IMPORTS = {
+    "pyproject.toml": """
+        [tool.pytest.ini_options]
+        pythonpath = ["src", "env/site-packages"]
+        testpaths = ["tests"]
+        addopts = "-p by_flag --doctest-glob=*.rst"
+        [tool.kernlane.coverage]
+        sources = ["src"]
+    """,
+    **{f"src/pkg/{name}.py": "X = 1" for name in (*WAYS_TO_IMPORT, "__init__", "leaf", "for_library", "in_doctest")},
+    **{name: text for way, statement in WAYS_TO_IMPORT.items() for name, text in at_import(way, statement).items()},
+    **{
+        f"tests/test_lazy_{way}1.py": f"import importlib, pytest\ndef test_it(): {statement}"
+        for way, statement in WAYS_TO_IMPORT.items()
+    },
+    "src/pkg/deep/__init__.py": "__all__ = ['inner']",
+    "src/pkg/deep/inner.py": "from ..leaf import X",
+    **at_import("relative", "import pkg.deep.inner"),
+    **at_import("star", "from pkg.deep import *"),
+    "env/site-packages/library/__init__.py": "from . import part",
+    "env/site-packages/library/part.py": "import pkg.for_library",
+    **at_import("library", "import library"),
+    **pair("fallback", "try: import pkg.broken\nexcept ImportError: pass\ndef test_it(): pass"),
+    "src/pkg/broken.py": "import no_such_module",
+    "tests/test_doc.rst": ">>> import pkg.in_doctest",
+    **at_import("before_doc", "import pkg.in_doctest"),
+    # What is read at import.
+    **{f"data/{name}.txt": "" for name in ("table", "cached", "own", "listed/a", "hook")},
+    "src/pkg/table.py": "TABLE = open('data/table.txt').close()",
+    **at_import("table", "import pkg.table"),
+    "src/pkg/cache.py": "import functools, pathlib\nload = functools.cache(pathlib.Path('data/cached.txt').read_text)",
+    **at_import("cache", "from pkg.cache import load\nload()"),
+    **in_a_test("cache_later", "import pkg.cache; pkg.cache.load()"),
+    **at_import("own", "import os, pkg\nopen('data/own.txt').close(), os.listdir('data/listed')"),
+    "src/shell.py": "import os\nos.system('true')",
+    **at_import("shell", "import shell"),
+    "src/in_child.py": "",
+    "src/parent.py": "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import in_child'], cwd='src')",
+    **at_import("parent", "import parent"),
+    # Folders with modules of the same name, conftests and plugins.
+    **{f"tests/{folder}/helper.py": "" for folder in ("left", "right")},
+    **{
+        f"tests/{folder}/test_{folder}{number}.py": "import helper\ndef test_it(): import helper"
+        for folder in ("left", "right")
+        for number in (1, 2)
+    },
+    "tests/left/conftest.py": "import for_left\ndef pytest_generate_tests(): open('data/hook.txt').close()",
+    "tests/conftest.py": """
+        import inspect
+        pytest_plugins = ["by_conftest"]
+        def pytest_collection_modifyitems(items):
+            [inspect.getsource(item.function) for item in items if hasattr(item, "function")]
+    """,
+    **{f"src/{name}.py": "" for name in ("for_left", "by_flag", "by_conftest")},
+}
+IMPORTERS = {
+    **{f"src/pkg/{way}.py": f"{way}1 {way}2 lazy_{way}1" for way in WAYS_TO_IMPORT},
+    "src/pkg/leaf.py": "relative1 relative2 star1 star2",
+    "src/pkg/deep/__init__.py": "relative1 relative2 star1 star2",
+    "src/pkg/for_library.py": "library1 library2",
+    "src/pkg/broken.py": "fallback1 fallback2",
+    "src/pkg/in_doctest.py": "before_doc1 before_doc2 doc",
+    "data/table.txt": "table1 table2",
+    "data/cached.txt": "cache1 cache2 cache_later1 cache_later2",
+    "data/own.txt": "own1 own2",
+    "data/listed/": "own1 own2",
+    "data/hook.txt": "left1 left2",
+    "*": "shell1 shell2",
+    "src/in_child.py": "parent1 parent2",
+    "tests/left/helper.py": "left1 left2",
+    "tests/right/helper.py": "right1 right2",
+    "src/for_left.py": "left1 left2",
+    "tests/test_plain1.py": "plain1",
+}
+
+
+@every_way_to_collect
+def test_each_importer_of_a_module_depends_on_all_that_the_import_needed(project, collect):
+    project.write(IMPORTS)
+    project.commit()
+    project.run("--coverage", "--collect", collect).expect(0)
+    found = dependents(project)
+    assert {name: found.get(name) for name in IMPORTERS} == IMPORTERS
+    every = found["tests/conftest.py"]
+    assert len(every.split()) == sum(Path(name).name.startswith("test_") for name in IMPORTS)
+    assert found["src/by_flag.py"] == found["src/by_conftest.py"] == found["tests/left/conftest.py"] == every
+
+
+def test_the_importlib_mode_has_the_same_parents_and_imports(project):
+    test = "from . import helper\ndef test_it(): pass"
+    project.write({"suite/__init__.py": "import base", "suite/helper.py": "", "suite/test_c.py": "def test_it(): pass"})
+    project.write({"suite/test_a.py": test, "suite/test_b.py": test}, base="", test_other="def test_it(): pass")
+    project.commit()
+    project.run("--coverage", "--collect", "once", "--", "--import-mode=importlib").expect(0)
+    found = dependents(project)
+    assert [found[name] for name in ("suite/__init__.py", "base.py", "suite/helper.py")] == ["a b c", "a b c", "a b"]
+
+
+@every_way_to_collect
+def test_native_code_that_runs_at_import_counts_for_each_file_that_can_have_its_result(project, collect):
+    project.write({name: text for name, text in FILES.items() if name.startswith(("CMake", "csrc", "src"))})
+    project.write(
+        {
+            "csrc/unused.cpp": '#include <cstdlib>\nint at_load = std::atoi("1");',
+            **at_import("call", "import demo\ndemo.cached_one()"),
+            **in_a_test("later", "import demo; demo.cached_one()"),
+            **at_import("python", ""),
+        }
+    )
+    project.commit()
+    project.run("--coverage", "--collect", collect).expect(0)
+    found = dependents(project)
+    assert found["csrc/one.cpp"] == found["csrc/unused.cpp"] == "call1 call2 later1 later2"
+    assert "csrc/two.cpp" not in found
+
+
+SIDE_EFFECTS = {
+    "pyproject.toml": "[tool.pytest.ini_options]\npythonpath = ['src']\n[tool.kernlane.coverage]\nsources = ['src']",
+    "src/kern/__init__.py": "OPS = []\nSIZES = {}\ndef register(key, size): SIZES[key] = size",
+    "src/kern/double.py": "import kern, kern.factor\nkern.OPS.append(lambda x: kern.factor.FACTOR * x)",
+    "src/kern/factor.py": "FACTOR = 2",
+    "src/kern/width.py": "WIDTH = 4",
+    "src/kern/stored.py": "from kern import SIZES\nSIZES['stored'] = 1",
+    "src/kern/registered.py": "import kern\nkern.register('registered', 1)",
+    "src/plugin.py": "import pytest\n@pytest.fixture\ndef given(): pass",
+    "tests/test_a_first.py": """
+        import kern.double, kern.width, kern.stored, kern.registered
+        pytest_plugins = ["plugin"]
+        def test_it(): pass
+    """,
+    "tests/test_a_second.py": "import kern\nkern.OPS.append(lambda: 0)\nkern.HEIGHT = 1\ndef test_it(): pass",
+    "tests/test_calls.py": "import kern\ndef test_it(): kern.OPS[0](1)",
+    "tests/test_calls_at_import.py": "import kern\nkern.OPS[0](1)\ndef test_it(): pass",
+    "tests/test_calls_a_test.py": "import kern\ndef test_it(): kern.OPS[1]()",
+    "tests/test_attribute.py": "import kern as k\ndef test_it(): assert k.width.WIDTH",
+    "tests/test_assigned.py": "import kern\ndef test_it(): assert kern.HEIGHT",
+    "tests/test_keys.py": "import kern\ndef test_it(): assert kern.SIZES['stored'] == kern.SIZES['registered']",
+    "tests/test_unrelated.py": "import kern\ndef test_it(): pass",
+}
+
+
+def test_a_test_depends_on_what_it_uses_of_another_test_files_imports(project):
+    project.write(SIDE_EFFECTS)
+    project.commit()
+    project.run("--coverage", "--collect", "once").expect(0)
+    found = dependents(project)
+    expected = {
+        "src/kern/double.py": "a_first calls calls_at_import",
+        "src/kern/factor.py": "a_first calls calls_at_import",
+        "src/kern/width.py": "a_first attribute",
+        "src/kern/stored.py": "a_first keys",
+        "src/kern/registered.py": "a_first keys",
+        "tests/test_a_second.py": "a_second assigned calls_a_test",
+        "src/plugin.py": found["src/kern/__init__.py"],
+    }
+    assert {name: found[name] for name in expected} == expected
