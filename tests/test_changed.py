@@ -293,7 +293,7 @@ IMPORTS = {
     "tests/test_doc.rst": ">>> import pkg.in_doctest",
     **at_import("before_doc", "import pkg.in_doctest"),
     # What is read at import.
-    **{f"data/{name}.txt": "" for name in ("table", "cached", "own", "listed/a", "hook")},
+    **{f"data/{name}.txt": "" for name in ("table", "cached", "own", "listed/a", "hook", "plugin")},
     "src/pkg/table.py": "TABLE = open('data/table.txt').close()",
     **at_import("table", "import pkg.table"),
     "src/pkg/cache.py": "import functools, pathlib\nload = functools.cache(pathlib.Path('data/cached.txt').read_text)",
@@ -319,10 +319,11 @@ IMPORTS = {
         def pytest_collection_modifyitems(items):
             [inspect.getsource(item.function) for item in items if hasattr(item, "function")]
     """,
-    **{f"src/{name}.py": "" for name in ("for_left", "by_flag", "by_conftest")},
+    **{f"src/{name}.py": "" for name in ("for_left", "by_conftest")},
+    "src/by_flag.py": "open('data/plugin.txt').close()",
 }
 IMPORTERS = {
-    **{f"src/pkg/{way}.py": f"{way}1 {way}2 lazy_{way}1" for way in WAYS_TO_IMPORT},
+    **{f"src/pkg/{way}.py": " ".join(sorted([f"{way}1", f"{way}2", f"lazy_{way}1"])) for way in WAYS_TO_IMPORT},
     "src/pkg/leaf.py": "relative1 relative2 star1 star2",
     "src/pkg/deep/__init__.py": "relative1 relative2 star1 star2",
     "src/pkg/for_library.py": "library1 library2",
@@ -351,7 +352,10 @@ def test_each_importer_of_a_module_depends_on_all_that_the_import_needed(project
     assert {name: found.get(name) for name in IMPORTERS} == IMPORTERS
     every = found["tests/conftest.py"]
     assert len(every.split()) == sum(Path(name).name.startswith("test_") for name in IMPORTS)
-    assert found["src/by_flag.py"] == found["src/by_conftest.py"] == found["tests/left/conftest.py"] == every
+    for name in ("src/by_flag.py", "data/plugin.txt", "src/by_conftest.py"):
+        assert found[name] == every, name
+    # A worker that collects for itself never loads the conftest of another folder.
+    assert found["tests/left/conftest.py"] == (every if collect == "once" else "left1 left2")
 
 
 def test_the_importlib_mode_has_the_same_parents_and_imports(project):

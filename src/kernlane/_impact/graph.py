@@ -48,9 +48,9 @@ class Graph:
 
     def inherited(self, test_file: str, own: Facts) -> Facts:
         """`own`, which the workers of `test_file` logged, and all that those workers took over from collection."""
-        packages = (str(folder / "__init__.py") for folder in Path(test_file).parents)
+        packages = {str(folder / "__init__.py") for folder in Path(test_file).parents}
         start = [SHARED, test_file, *map(str, Path(test_file).parents), *own["module"], *own["library"]]
-        return merged([own, self._reach([*start, *packages])])
+        return merged([own, {"module": packages}, self._reach([*start, *packages])])
 
     def _reach(self, start: Iterable[str]) -> Facts:
         queue = list({*map(self._holder, start)})

@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 
+from kernlane._coverage import recording
+from kernlane._impact.reads import SHARED
 from kernlane._os.log import log_to
 from kernlane._os.processes import leave
 from kernlane._plan import Plan, load_plan
@@ -26,6 +28,7 @@ def main(plan_file: str, descriptor: str) -> None:
 
 def serve_fresh(plan: Plan, line: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+    recording.serve(SHARED if plan.isolate != "none" else None)  # pytest imports plugins before a collector exists.
     serve(plan, line, _begin)
 
 
