@@ -169,3 +169,11 @@ def test_a_library_in_a_folder_that_the_build_makes(project):
     project.write({**NATIVE, "CMakeLists.txt": NATIVE["CMakeLists.txt"] + placing})
     project.write(conftest="import ctypes\nassert ctypes.CDLL('libdemo.so').answer() == 42")
     project.run().expect(0, "1 passed")
+
+
+def test_a_package_of_the_build_wins_even_if_kernlane_itself_imports_its_namesake(project):
+    project.write(
+        {**NATIVE, "src/iniconfig/__init__.py": "OURS = True\nIniConfig = ParseError = SectionWrapper = object"}
+    )
+    project.write(test_own="import iniconfig\ndef test_it(): assert iniconfig.OURS")
+    project.run("test_own.py").expect(0, "1 passed")

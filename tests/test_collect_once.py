@@ -71,7 +71,8 @@ def test_what_a_fork_inherits_is_its_own_or_is_left_alone(project):
         def test_it(name, request):
             logging.getLogger("held").error(f"said by {name}")
             tell(name); wait_for("x"); wait_for("y")
-            NOTES.write("test;"); atexit.register(log, "worker exit"); request.config.add_cleanup(lambda: log("cleanup"))
+            NOTES.write("test;"); atexit.register(log, "worker exit")
+            request.config.add_cleanup(lambda: log("cleanup"))
             print(DATA.read(), random.random() == random.Random(5).random())
             assert False
 
@@ -130,7 +131,7 @@ def test_an_import_that_starts_cuda_is_named_and_its_context_is_given_up(gpu_pro
             "importing test_a.py starts the thread ThreadPoolExecutor",
         ),
         (
-            "import ctypes\nc = ctypes.CDLL(None)\nc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, c.pause, None)",
+            "from ctypes import *\nc = CDLL(None)\nc.pthread_create(byref(c_ulong()), None, c.pause, None)",
             "pass",
             "",
             "importing test_a.py starts a native thread",

@@ -18,6 +18,7 @@ from kernlane._model.errors import ExitCode
 from kernlane._model.results import Outcome, Results, Verdict
 from samples import TIMED
 
+SOURCE = REPOSITORY / "src" / "kernlane"
 PAGES = {page: page.read_text() for page in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")))}
 REFERENCE = PAGES[REPOSITORY / "docs/reference.md"]
 FLAGS = {command: set(re.findall(r"--[a-z-]+", parser_for(command).format_help())) - {"--help"} for command in COMMANDS}
@@ -69,6 +70,12 @@ def test_the_reference_has_what_exists_and_nothing_else():
 def test_every_command_in_the_prose_has_the_flags_that_it_is_given():
     for command, words in re.findall(r"`kernlane (\w+)([^`]*)`", "".join(PAGES.values())):
         assert set(re.findall(r"--[a-z-]+", words.partition("-- ")[0])) <= FLAGS[command], words
+
+
+def test_the_architecture_page_names_files_that_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|\.c|/))`", PAGES[REPOSITORY / "docs/architecture.md"])
+    assert len(named) > 50
+    assert [name for name in named if not any((home / name).exists() for home in (SOURCE, REPOSITORY))] == []
 
 
 def test_links_lead_somewhere():

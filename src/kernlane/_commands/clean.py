@@ -16,7 +16,11 @@ def clean(project: Project, *, history: bool) -> int:
         "build",
         "out",
         "runs",
-        *(["history.json", "history.damaged", "dependencies.json", "compiled.json"] if history else []),
+        *(
+            ["history.json", "history.damaged", "dependencies.json", "compiled.json", "collection.json"]
+            if history
+            else []
+        ),
     ]
     found = [name for name in names if (state / name).exists()]
     for name in found:

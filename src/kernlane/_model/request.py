@@ -147,7 +147,7 @@ class RunRequest:
     )
     collect: Collect | None = flag(
         one_of(*get_args(Collect)),
-        "`auto` [collects once](running.md) and forks the workers, unless an import makes that unsafe; "
+        "`auto` [collects once](collecting.md) and forks the workers, unless an import makes that unsafe; "
         "`once` insists; `each` has every worker collect for itself.",
         Trait.NEEDS_POOL,
         Trait.IN_REPRO,

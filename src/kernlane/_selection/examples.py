@@ -7,10 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernlane._config.paths import locate
 from kernlane._config.settings import Project
-from kernlane._selection.manifest import Entry, read_manifest
+
+if TYPE_CHECKING:
+    from kernlane._selection.manifest import Entry
 
 SCRIPT_SUFFIXES = (".py", ".sh")
 _TEST_NAMES = ("test_*.py", "*_test.py")
@@ -33,6 +36,8 @@ class Examples:
 def find_examples(project: Project) -> Examples:
     examples = Examples()
     if project.settings.manifest:
+        from kernlane._selection.manifest import read_manifest  # Or else every process of a run would import YAML.
+
         manifest = locate(project.root, project.settings.manifest)
         first_lines: dict[str, int] = {}
         for entry in read_manifest(manifest):
@@ -84,7 +89,7 @@ def _is_inside(root: Path, name: str) -> bool:
     return not re.match(r"[A-Za-z]:/", name) and Path(os.path.realpath(root / name)).is_relative_to(root)
 
 
-def _problem_with(entry: Entry, root: Path, first_lines: dict[str, int]) -> str | None:
+def _problem_with(entry: "Entry", root: Path, first_lines: dict[str, int]) -> str | None:
     for name in filter(None, (entry.example, entry.test)):
         if not _is_inside(root, name):
             return f"{name} is outside the project. Write its path from {root}."
@@ -97,7 +102,7 @@ def _problem_with(entry: Entry, root: Path, first_lines: dict[str, int]) -> str 
     return None
 
 
-def _add_entry(examples: Examples, entry: Entry, root: Path, place: str) -> None:
+def _add_entry(examples: Examples, entry: "Entry", root: Path, place: str) -> None:
     example, test = locate(root, entry.example), locate(root, entry.test) if entry.test else None
     if not (exists := example.is_file()):
         examples.stale.append(f"{place}: the entry is stale: there is no file {entry.example}. Correct or remove it.")
