@@ -14,6 +14,7 @@ import struct
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -127,7 +128,10 @@ def python_command(module: str, *args: str) -> list[str]:
 def fork(main: Callable[[], object]) -> int:
     """Call `main` in a new process that never returns into the caller's code."""
     flush_output()
-    if pid := os.fork():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # It is about threads, which the callers have looked at.
+        pid = os.fork()
+    if pid:
         return pid
     code = ExitCode.INTERNAL_ERROR
     try:

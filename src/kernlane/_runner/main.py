@@ -67,7 +67,7 @@ def _control(plan: Plan) -> None:
     if resources.precompiling:
         resources.precompiling[1].save()
     if dispatcher.templates.learned != resources.last_collection:
-        store_collection(plan.project.state, plan.paths, dispatcher.templates.learned)
+        store_collection(plan.project.state, _collected(plan), dispatcher.templates.learned)
     leave(0)
 
 
@@ -95,7 +95,7 @@ def _resources(plan: Plan, opened: messages.Opened, workers: int) -> Resources:
         gpus = {(device.model, device.arch) for device in plan.devices}
         count = compiling_workers(host.cpu_count(), host.memory_available())
         precompiling = count, WarmCache(plan.project.state, gpus, os.environ)
-    last = read_collection(plan.project.state, plan.paths)
+    last = read_collection(plan.project.state, _collected(plan))
     return Resources(_environment(plan, workers), last, partial(early_workers, plan, opened, workers), precompiling)
 
 
@@ -104,3 +104,8 @@ def _environment(plan: Plan, workers: int) -> dict[str, str]:
     env = host.thread_environment(host.cpu_count(), workers, os.environ)
     env[OUR_CHOICE] = env["OMP_NUM_THREADS"] if os.environ.keys().isdisjoint(host.THREAD_VARIABLES) else ""
     return {**env, "PYTEST_XDIST_WORKER_COUNT": str(workers), "PYTEST_XDIST_TESTRUNUID": plan.scratch.name}
+
+
+def _collected(plan: Plan) -> list[str]:
+    """With a stand-in for the device, the same paths may collect another way."""
+    return [*plan.paths, *map(str, plan.request.compile_only)]

@@ -13,7 +13,7 @@ import psutil
 
 from kernlane._build.imports import mapped_files
 from kernlane._devices.backends.backend import Backend
-from kernlane._os.processes import children_of, is_multiprocessings_own
+from kernlane._os.processes import children_of, fork, is_multiprocessings_own
 
 _OMP_PAUSE_HARD = 2
 # These only tidy up in the background, and a fork does without them.
@@ -71,9 +71,7 @@ class Inheritance:
             return [(origin, name) for origin, name in names if name and name not in _HARMLESS_NATIVE_THREADS]
 
         if strangers():
-            if not (pid := os.fork()):
-                ctypes.CDLL(None)._exit(0)
-            os.waitpid(pid, 0)
+            os.waitpid(fork(lambda: None), 0)
         return next(
             (f"{origin} starts a native thread ({name}), which a fork would lose" for origin, name in strangers()), None
         )

@@ -53,6 +53,7 @@ class Heritage:
     def clean_up(self) -> None:
         """Only what this worker has added: the rest is done once, by the process that collected."""
         self._cleanups.close()
+        gc.collect()
         _compat.raise_late_unraisables(self._config)
         flush(self._writers)
 
