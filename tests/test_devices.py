@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernlane._model.units import GIB, parse_size
+from kernlane._model.units import GIB, parse_bytes
 from samples import HOLD, most_at_once
 
 SHOW = """
@@ -15,7 +15,7 @@ SHOW = """
     ("text", "size"), [("31GiB", 31 * GIB), ("31 gib", 31 * GIB), ("1.5GB", 1_500_000_000), ("31744MiB", 31 * GIB)]
 )
 def test_sizes(text, size):
-    assert parse_size(text, "here") == size
+    assert parse_bytes(text, "here") == size
 
 
 @pytest.mark.parametrize(

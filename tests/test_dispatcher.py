@@ -26,7 +26,7 @@ def test_a_whole_run():
     [worker] = run.workers
     assert [run.run_test(worker), run.run_test(worker)] == ["a", "b"]
     assert [order.key.id for order in run.sent(REPORTER, orders.ReplayTest)] == ["a", "b"]
-    assert run.sent(worker, orders.Quit)
+    assert run.sent(worker, orders.Retire)
     assert not run.sent(REPORTER, orders.Finish), "the suite's last hooks come after every worker has gone"
     run.exit(worker)
     assert run.sent(REPORTER, orders.Finish) == [orders.Finish(None)]
@@ -65,12 +65,12 @@ def test_waiting_for_the_device_stops_the_clock():
     run.others.append(Claim(("cpu-0",), State.BUSY, 0.0, extra=60))
     run.hear(worker, messages.Acquiring(run.now))
     run.tick(1000)
-    assert not run.sent(worker, orders.Granted) + run.done(events.Dump)
+    assert not run.sent(worker, orders.Grant) + run.done(events.Dump)
     assert "waiting for" in run.sent(REPORTER, orders.Say)[0].line
     run.others.clear()
     run.tick()
     run.tick(4)
-    assert (len(run.sent(worker, orders.Granted)), run.done(events.Dump)) == (1, [])
+    assert (len(run.sent(worker, orders.Grant)), run.done(events.Dump)) == (1, [])
     run.finish(worker, "kernel")
     assert run.verdicts["kernel"].wait_seconds == 1000
 
@@ -125,7 +125,7 @@ def test_nothing_starts_after_a_failure_until_pytest_has_had_its_say():
     run.finish(worker := run.workers[0], run.start(worker), Outcome.FAILED, replayed=False)
     assert len(run.sent(worker, orders.Run)) == 1
     run.hear(REPORTER, messages.Enough(), messages.Replayed())
-    assert (len(run.sent(worker, orders.Run)), len(run.sent(worker, orders.Quit))) == (1, 1)
+    assert (len(run.sent(worker, orders.Run)), len(run.sent(worker, orders.Retire))) == (1, 1)
 
 
 def test_a_broken_device_excuses_its_test_and_ends_a_run_that_has_no_other():

@@ -13,7 +13,7 @@ import kernlane
 from harness import REPOSITORY
 from kernlane._cli.parser import COMMANDS, parser_for, split_at_dashes
 from kernlane._commands.bench.comparison import Benchmark, Comparison, Finding
-from kernlane._config.settings import CapabilitySettings, PoolSettings, Settings, project_at
+from kernlane._config.settings import CapabilitySettings, DeclaredDevices, Settings, project_at
 from kernlane._model.errors import ExitCode
 from kernlane._model.results import Outcome, Results, Verdict
 from samples import TIMED
@@ -49,7 +49,7 @@ def first_cells(heading):
 
 
 def test_the_reference_has_what_exists_and_nothing_else():
-    tables = {"devices.POOL": PoolSettings, "capabilities.NAME": CapabilitySettings}
+    tables = {"devices.POOL": DeclaredDevices, "capabilities.NAME": CapabilitySettings}
     nested = {f"{table}.{name}" for table, kind in tables.items() for name in fields(kind)}
     settings = {f"devices.POOL{name}" if name[0] == "." else name for name in first_cells("Settings")}
     assert settings == {*keys(Settings()), *nested}

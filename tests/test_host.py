@@ -35,7 +35,7 @@ def test_cpus_are_the_least_of_affinity_and_quotas(tmp_path, monkeypatch, cgroup
 
 
 def test_memory_is_the_least_of_the_limits(tmp_path):
-    assert host.memory_size(system(tmp_path, "0::/a", {"a/memory.max": "max", "memory.max": "4096"})) == 4096
+    assert host.total_memory(system(tmp_path, "0::/a", {"a/memory.max": "max", "memory.max": "4096"})) == 4096
 
 
 @pytest.mark.parametrize(

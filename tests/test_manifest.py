@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from kernlane._config.settings import load_project
-from kernlane._model.units import parse_size
+from kernlane._model.units import parse_bytes
 from kernlane._selection.examples import find_examples
 
 EXAMPLE, TEST = "examples/café au lait/run.py", "examples/café au lait/test_run.py"
@@ -162,4 +162,4 @@ def test_bad_settings(inline, check, settings, code, message):
 
 
 def test_the_same_memory_however_it_is_written():
-    assert {parse_size(text, "") for text in ("31GiB", "31 gib", "31744MiB")} == {31 * 2**30}
+    assert {parse_bytes(text, "") for text in ("31GiB", "31 gib", "31744MiB")} == {31 * 2**30}

@@ -11,17 +11,17 @@ from harness import eventually, every_runner
 from kernlane._model.results import Key, Outcome, Results, Span, Verdict
 from kernlane._reports.advice import advise
 from kernlane._runner.reporter.progress import describe_progress
-from kernlane._state.history import Past
-from kernlane._state.journal import Account, Journal, JournalReader
+from kernlane._state.history import HistoryEntry
+from kernlane._state.journal import Journal, JournalReader, JournalState
 
 WAITS = "from signal_box import *\ndef test_a(): pass\ndef test_b(): wait_for('go')"
 
 
 def test_the_time_left_goes_by_the_history():
-    account = Account([Key("a"), Key("b"), Key("c")], {Key("b")}, {Key("a"): Verdict("a", Outcome.FAILED)})
-    past = {"a": Past(10, 0), "b": Past(50, 0)}
+    account = JournalState([Key("a"), Key("b"), Key("c")], {Key("b")}, {Key("a"): Verdict("a", Outcome.FAILED)})
+    past = {"a": HistoryEntry(10, 0), "b": HistoryEntry(50, 0)}
     assert describe_progress(account, past, 20) == "1 of 3 done in 20 s, 1 failed, about 2 min 40 s left, running b"
-    assert describe_progress(Account(), past, 3700) == "collecting for 1 h 1 min"
+    assert describe_progress(JournalState(), past, 3700) == "collecting for 1 h 1 min"
 
 
 def test_an_event_that_is_half_written_is_read_once_it_is_whole(tmp_path):

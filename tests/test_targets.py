@@ -61,7 +61,7 @@ def test_shared_memory_is_what_the_cuda_toolkit_says(tmp_path):
     subprocess.run(["nvcc", "--cudart=none", "a.cpp"], cwd=tmp_path, check=True)
     targets = list(map(parse_target, ("sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90a", "sm_100a", "sm_120")))
     for target in (target for target in targets if not why_unable(shutil.which("nvcc"), target)):
-        whole = int(subprocess.check_output([tmp_path / "a.out", *map(str, target.capability)]))
+        whole = int(subprocess.check_output([tmp_path / "a.out", *map(str, target.compute_capability)]))
         reserved = 1 if target.major >= 8 else 0  # Since Ampere, the driver keeps 1 KiB for each block.
         assert Gpu.typical(target).shared_memory == (whole - reserved) * 1024, target
 

@@ -13,7 +13,7 @@ from kernlane._model.request import RunRequest
 from kernlane._selection.examples import Examples
 from kernlane._selection.listed import Listed
 from kernlane._standin.gpu import Gpu
-from kernlane._state.history import Past
+from kernlane._state.history import HistoryEntry
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Plan:
     devices: tuple[Device, ...]
     libraries: tuple[str, ...]
     """The native libraries that were built, by their path below the import root."""
-    past: Mapping[str, Past] = field(default_factory=dict)
+    past: Mapping[str, HistoryEntry] = field(default_factory=dict)
     size: str = "full"
     examples: Examples = field(default_factory=Examples)
     chooser: Listed | Impact | None = None

@@ -10,7 +10,7 @@ from kernlane._devices.device import Need
 from kernlane._model.errors import UsageError
 from kernlane._model.flags import Flag, flags_of
 from kernlane._model.request import BenchRequest, RunRequest
-from kernlane._model.units import parse_size
+from kernlane._model.units import parse_bytes
 from kernlane._model.values import COUNT, FOLDER, POSITIVE, Value, one_of
 from kernlane._util.text import suggest
 
@@ -209,4 +209,4 @@ def parse_lease(args: Sequence[str]) -> tuple[str, Need, list[str]]:
     options = parser_for("lease").parse(ours)
     if not command:
         raise UsageError("there is no command to run. Write `kernlane lease [flags] -- COMMAND...`.")
-    return options.devices, Need(parse_size(options.memory, "--memory"), options.count, options.exclusive), command
+    return options.devices, Need(parse_bytes(options.memory, "--memory"), options.count, options.exclusive), command

@@ -43,7 +43,7 @@ def lease(project: Project, spec: str, need: Need, command: Sequence[str]) -> in
     return status if status >= 0 else 128 - status
 
 
-def _wait_passing_signals_on(child: processes.Kept) -> int:
+def _wait_passing_signals_on(child: processes.KeptProcess) -> int:
     """Those that the terminal sent are not passed on, since the command got them too."""
     with handling(MEANT_FOR_A_COMMAND, lambda number, _frame: child.signal(number)):
         before = signal.pthread_sigmask(signal.SIG_BLOCK, MEANT_FOR_A_COMMAND)

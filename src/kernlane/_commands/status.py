@@ -12,7 +12,7 @@ from kernlane._devices.leasing import VARIABLE
 from kernlane._devices.ledger import Ledger
 from kernlane._devices.meter import Meter
 from kernlane._model.errors import ExitCode
-from kernlane._model.units import format_size
+from kernlane._model.units import format_bytes
 from kernlane._util.text import printable
 
 
@@ -36,7 +36,7 @@ def status(project: Project, spec: str) -> int:
 
 def _section(title: str, claims: Sequence[Claim]) -> Iterator[str]:
     known = all(claim.state is not State.UNKNOWN for claim in claims)
-    held = format_size(sum(claim.memory for claim in claims if not claim.queued)) if known else "all"
+    held = format_bytes(sum(claim.memory for claim in claims if not claim.queued)) if known else "all"
     yield f"{title}: {f'{held} held' if claims else 'free'}".replace("\n", " ")
     for claim in sorted(claims, key=lambda claim: (claim.queued, claim.since)):
         age = "" if claim.state is State.FOREIGN else f"{max(0.0, time.time() - claim.since):.0f} s"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernlane._config.toml import Function, Ids, PathName, Paths, Phrases, Share, Size, Variable, read_table
+from kernlane._config.toml import Bytes, Function, Ids, PathName, Paths, Phrases, Share, Variable, read_table
 from kernlane._model.errors import UsageError
 from kernlane._model.request import Collect
 from kernlane._model.units import MIB
@@ -67,11 +67,11 @@ class ScriptSettings:
 
 
 @dataclass(frozen=True)
-class PoolSettings:
+class DeclaredDevices:
     ids: Ids
-    memory: Size
+    memory: Bytes
     env: Variable
-    context: Size = Size(0)
+    context: Bytes = Bytes(0)
     one_process: bool = False
 
 
@@ -97,7 +97,7 @@ class Settings:
     compile: CompileSettings = CompileSettings()
     sizes: SizeSettings = SizeSettings()
     scripts: ScriptSettings = ScriptSettings()
-    devices: Mapping[str, PoolSettings] = field(default_factory=dict)
+    devices: Mapping[str, DeclaredDevices] = field(default_factory=dict)
     capabilities: Mapping[str, CapabilitySettings] = field(default_factory=dict)
 
 

@@ -9,10 +9,10 @@ from typing import Any, Literal, NewType, TypeVar
 
 from kernlane._config.paths import tidy_path
 from kernlane._model.errors import UsageError
-from kernlane._model.units import parse_size
+from kernlane._model.units import parse_bytes
 from kernlane._util.text import suggest
 
-Size = NewType("Size", int)
+Bytes = NewType("Bytes", int)
 Ids = NewType("Ids", tuple[str, ...])
 Variable = NewType("Variable", str)
 Function = NewType("Function", str)
@@ -95,7 +95,7 @@ class _Reader:
 
     def value(self, kind: Any, value: Any, name: str) -> Any:
         """What is returned after a problem is of no use, but lets the reading go on."""
-        if kind is Size:
+        if kind is Bytes:
             return self._size(value, name)
         if typing.get_origin(kind) is Literal:
             return self._choice(typing.get_args(kind), value, name)
@@ -144,7 +144,7 @@ class _Reader:
 
     def _size(self, value: object, name: str) -> int | None:
         try:
-            return parse_size(value, f"{self._path}{self._line_of(name)}: {name}")
+            return parse_bytes(value, f"{self._path}{self._line_of(name)}: {name}")
         except UsageError as error:
             self.problems.append(str(error))
             return None

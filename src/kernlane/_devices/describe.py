@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kernlane._devices.claims import Claim, State
 from kernlane._devices.device import Device
-from kernlane._model.units import format_size
+from kernlane._model.units import format_bytes
 
 _MOST_NAMED = 3
 _FIX_FOR_UNKNOWN = (
@@ -15,7 +15,7 @@ _FIX_FOR_UNKNOWN = (
 
 def describe_amount(claim: Claim) -> str:
     capability = f" with {claim.capability}" if claim.capability else ""
-    return ("sole use" if claim.exclusive else format_size(claim.memory) if claim.memory else "a place") + capability
+    return ("sole use" if claim.exclusive else format_bytes(claim.memory) if claim.memory else "a place") + capability
 
 
 def describe_holder(claim: Claim) -> str:

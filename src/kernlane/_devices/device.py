@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernlane._model.targets import Target, parse_target
-from kernlane._model.units import format_size
+from kernlane._model.units import format_bytes
 from kernlane._util.text import plural
 
 
@@ -39,7 +39,7 @@ class Device:
 
     def __str__(self) -> str:
         share = " in the enclosing lease" if self.borrowed else ""
-        return f"{self.kind}:{self.id} ({self.model}, {format_size(self.memory)}{share})"
+        return f"{self.kind}:{self.id} ({self.model}, {format_bytes(self.memory)}{share})"
 
 
 Pin = tuple[Device, ...]
@@ -76,8 +76,8 @@ def why_never(need: Need, devices: Sequence[Device]) -> str | None:
     able = (device for device in devices if need.fits(device) and not (need.exclusive and device.borrowed))
     if not devices or len(list(able)) >= need.count:
         return None
-    context = f" beside a context of {format_size(devices[0].context)}" if devices[0].context else ""
-    memory = f" with {format_size(need.memory)}{context}" if need.memory else ""
+    context = f" beside a context of {format_bytes(devices[0].context)}" if devices[0].context else ""
+    memory = f" with {format_bytes(need.memory)}{context}" if need.memory else ""
     wanted = f"{'sole use of ' if need.exclusive else ''}{plural(need.count, 'device')}{memory}"
     wanted += f" for {need.requires}" if need.requires else ""
     return f"needs {wanted}, but there is only {', '.join(map(str, devices))}."

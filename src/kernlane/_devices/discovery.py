@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
-from kernlane._config.settings import DEVICE_KINDS, PoolSettings
+from kernlane._config.settings import DEVICE_KINDS, DeclaredDevices
 from kernlane._devices.backends import CPU, VENDORS, backend_named
 from kernlane._devices.backends.backend import AbsentError, Choice
 from kernlane._devices.device import Pin
@@ -14,7 +14,7 @@ from kernlane._os.log import log
 from kernlane._util.text import suggest
 
 
-def find_devices(spec: str, pools: Mapping[str, PoolSettings], ledger: Ledger, env: Mapping[str, str]) -> Pin:
+def find_devices(spec: str, pools: Mapping[str, DeclaredDevices], ledger: Ledger, env: Mapping[str, str]) -> Pin:
     """Inside a lease, the lease's devices take the place of all others of their kind."""
     kind, colon, detail = spec.strip().partition(":")
     kind = kind if kind in pools else kind.lower()

@@ -17,14 +17,14 @@ class Target:
         return f"sm_{self.major}{self.minor}{self.suffix}"
 
     @property
-    def capability(self) -> tuple[int, int]:
+    def compute_capability(self) -> tuple[int, int]:
         return self.major, self.minor
 
     def runs_on(self, gpu: "Target") -> bool:
         """A plain target runs from its capability up, an ``f`` one within its major, and an ``a`` one on its own."""
         if self.suffix == "a":
-            return gpu.capability == self.capability
-        return gpu.capability >= self.capability and (not self.suffix or gpu.major == self.major)
+            return gpu.compute_capability == self.compute_capability
+        return gpu.compute_capability >= self.compute_capability and (not self.suffix or gpu.major == self.major)
 
 
 def parse_target(text: object) -> Target:

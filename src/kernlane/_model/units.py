@@ -12,7 +12,7 @@ _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
 _UNITS |= {"kib": 2**10, "mib": MIB, "gib": GIB, "tib": 2**40}
 
 
-def parse_size(text: object, place: str) -> int:
+def parse_bytes(text: object, place: str) -> int:
     """Bytes in a size such as ``31GiB``. `place` says where the user wrote it."""
     match = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*([A-Za-z]*)\s*", str(text))
     if match and (unit := _UNITS.get(match[2].lower())):
@@ -24,6 +24,6 @@ def parse_size(text: object, place: str) -> int:
     )
 
 
-def format_size(size: int) -> str:
+def format_bytes(size: int) -> str:
     scale, unit = (GIB, "GiB") if size >= GIB else (MIB, "MiB")
     return f"{round(size / scale, 2):g} {unit}"

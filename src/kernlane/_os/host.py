@@ -20,7 +20,7 @@ def cpu_count(system: Path = Path("/")) -> int:
     return max(1, min(limits))
 
 
-def memory_size(system: Path = Path("/")) -> int:
+def total_memory(system: Path = Path("/")) -> int:
     """The bytes that both the host and every enclosing cgroup allow."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for folder in _cgroups("memory", system):
@@ -30,7 +30,7 @@ def memory_size(system: Path = Path("/")) -> int:
 
 
 def memory_available() -> int:
-    return min(memory_size(), int(psutil.virtual_memory().available))
+    return min(total_memory(), int(psutil.virtual_memory().available))
 
 
 def default_workers(cpus: int, env: Mapping[str, str]) -> int:

@@ -32,7 +32,7 @@ _GRACE_SECONDS = 2.0
 _GIVE_UP_SECONDS = 30.0
 
 
-class Kept:
+class KeptProcess:
     """The owner's end of the line to a keeper. Closing it ends the child and all below it."""
 
     def __init__(self, line: socket.socket, keeper: int | None = None) -> None:
@@ -65,7 +65,7 @@ class Kept:
             os.waitpid(self._keeper, 0)
 
 
-def start(command: Sequence[str], env: Mapping[str, str], *, output: int | None = None) -> Kept:
+def start(command: Sequence[str], env: Mapping[str, str], *, output: int | None = None) -> KeptProcess:
     """Run `command` under a keeper. `output` is a descriptor for its standard output and error."""
     ours, theirs = socket.socketpair()
 
@@ -74,10 +74,10 @@ def start(command: Sequence[str], env: Mapping[str, str], *, output: int | None 
         keep(lambda: _execute(command, env, output), theirs)
 
     with theirs:
-        return Kept(ours, fork(become_keeper))
+        return KeptProcess(ours, fork(become_keeper))
 
 
-def start_accompanied(command: Sequence[str], env: Mapping[str, str], lock: int) -> Kept:
+def start_accompanied(command: Sequence[str], env: Mapping[str, str], lock: int) -> KeptProcess:
     """Run `command` in the foreground, with a companion that keeps `lock` open until its last descendant has ended.
 
     Unlike a keeper, the companion ends nothing, and stays when its owner goes.
@@ -104,7 +104,7 @@ def start_accompanied(command: Sequence[str], env: Mapping[str, str], lock: int)
 
     with theirs:
         fork(become_companion)
-    return Kept(ours)
+    return KeptProcess(ours)
 
 
 def _execute(command: Sequence[str], env: Mapping[str, str], output: int | None) -> None:

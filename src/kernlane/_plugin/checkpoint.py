@@ -11,7 +11,7 @@ from kernlane._coverage import recording
 from kernlane._state.journal import Journal
 
 
-class Evidence:
+class Checkpoints:
     def __init__(self, libraries: Sequence[str], journal: Journal) -> None:
         self._libraries = libraries
         self._journal = journal

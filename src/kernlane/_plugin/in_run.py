@@ -11,7 +11,7 @@ from kernlane import _compat, _plugin
 from kernlane._model.errors import MissingError
 from kernlane._os.log import log_to
 from kernlane._plan import Role, load_plan
-from kernlane._plugin.checkpoint import Evidence
+from kernlane._plugin.checkpoint import Checkpoints
 from kernlane._plugin.compile.judge import CompileJudge
 from kernlane._plugin.compile.setup import Targeting
 from kernlane._plugin.device.faults import DeviceGuard
@@ -19,8 +19,8 @@ from kernlane._plugin.device.usage import ACCOUNTING, Accounting
 from kernlane._plugin.output import OutputCap
 from kernlane._plugin.seeds import Seeding
 from kernlane._plugin.selection.checks import Checks
-from kernlane._plugin.selection.deselect import Narrowing
-from kernlane._plugin.selection.same_names import Siblings
+from kernlane._plugin.selection.deselect import Deselection
+from kernlane._plugin.selection.same_names import SameNames
 from kernlane._plugin.selection.scripts import ExampleCollection
 from kernlane._reports.secrets import masker
 from kernlane._state.journal import Journal, LoggedJournal
@@ -48,7 +48,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     if not plugins.is_registered(_plugin):  # The user has switched autoloading off.
         plugins.register(_plugin)
     if options.importmode != "importlib":
-        plugins.register(Siblings(early_config))
+        plugins.register(SameNames(early_config))
     if plan.request.seed is not None:
         plugins.register(Seeding(plan.request.seed))
     early_config.stash[OUTPUT] = OutputCap(captured=getattr(options, "capture", "no") == "fd")
@@ -61,10 +61,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         early_config.stash[OUTPUT],
         early_config.stash[ACCOUNTING],
         Checks(plan, role, journal),
-        Narrowing(plan, role, journal),
+        Deselection(plan, role, journal),
         Targeting(plan, role, journal),  # Later plugins are called first, and its skip must come before their error.
         CompileJudge(plan, role),
-        Evidence(plan.libraries, journal),
+        Checkpoints(plan.libraries, journal),
         early_config.stash[GUARD],
     ):
         plugins.register(plugin)

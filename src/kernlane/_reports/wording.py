@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from kernlane._model.results import LineTotals, Outcome, Results, Verdict, file_of
-from kernlane._model.units import format_size
+from kernlane._model.units import format_bytes
 from kernlane._util.text import gist, plural
 
 
@@ -73,4 +73,4 @@ def describe_time(results: Results) -> str | None:
     }
     peak = max(test.peak_memory or 0 for test in tests)
     times = ", ".join(f"{seconds:.1f} s {what}" for what, seconds in parts.items())
-    return f"{times}; peak memory {format_size(peak)}" if peak else times
+    return f"{times}; peak memory {format_bytes(peak)}" if peak else times

@@ -26,7 +26,7 @@ class Launch(ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self._early: tuple[processes.Kept, Channel[_Go, None]] | None = None
+        self._early: tuple[processes.KeptProcess, Channel[_Go, None]] | None = None
 
     def start_early(self) -> None:
         ours, theirs = socket.socketpair()
@@ -35,13 +35,13 @@ class Launch(ExitStack):
             env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
             self._early = self._start(__name__, str(theirs.fileno()), env), self.enter_context(closing(Channel(ours)))
 
-    def go(self, plan: Path, env: Mapping[str, str]) -> processes.Kept:
+    def go(self, plan: Path, env: Mapping[str, str]) -> processes.KeptProcess:
         if not self._early:
             return self._start("kernlane._runner.main", str(plan), env)
         self._early[1].send((str(plan), env))
         return self._early[0]
 
-    def _start(self, module: str, argument: str, env: Mapping[str, str]) -> processes.Kept:
+    def _start(self, module: str, argument: str, env: Mapping[str, str]) -> processes.KeptProcess:
         return self.enter_context(closing(processes.start(processes.python_command(module, argument), env)))
 
 

@@ -29,4 +29,4 @@ class Gpu:
     def shared_memory(self) -> int:
         """The bytes that one block may ask for."""
         of_the_major = _SHARED_MEMORY.get(self.target.major, _LARGEST_SHARED_MEMORY)
-        return 1024 * _SHARED_MEMORY.get(self.target.capability, of_the_major)
+        return 1024 * _SHARED_MEMORY.get(self.target.compute_capability, of_the_major)

@@ -80,7 +80,7 @@ class StandIn:
 
     @property
     def capability(self) -> tuple[int, int]:
-        return self._state.gpus[-1].target.capability
+        return self._state.gpus[-1].target.compute_capability
 
     @property
     def shared_memory(self) -> int:

@@ -31,7 +31,7 @@ _DROPPED_IN_13 = ((5, 0), (5, 2), (5, 3), (6, 0), (6, 1), (6, 2), (7, 0), (7, 2)
 
 def first_release(target: Target) -> _Release | None:
     """The CUDA release that introduced `target`, if Kernlane knows of one."""
-    release = _FIRST_RELEASE.get(target.capability)
+    release = _FIRST_RELEASE.get(target.compute_capability)
     return max(release, _FIRST_WITH_SUFFIX[target.suffix]) if release else None
 
 
@@ -53,7 +53,7 @@ def why_unable(compiler: str, target: Target) -> str | None:
 
 
 def who_knows(target: Target, installed: _Release | None = None) -> str:
-    if target.capability in _DROPPED_IN_13 and installed and installed >= (13, 0):
+    if target.compute_capability in _DROPPED_IN_13 and installed and installed >= (13, 0):
         return "Use CUDA 12.9, the last release that does."
     if first := first_release(target):
         return f"Use CUDA {_dotted(first)} or later."

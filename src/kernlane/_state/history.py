@@ -20,7 +20,7 @@ _Tests = dict[str, dict[str, float]]
 _Models = dict[str, dict[str, _Tests]]
 
 
-class Past(NamedTuple):
+class HistoryEntry(NamedTuple):
     seconds: float
     memory: int
     failed: bool = False
@@ -34,11 +34,11 @@ class History:
         self._model = model
         self._size = size
 
-    def read(self) -> dict[str, Past]:
+    def read(self) -> dict[str, HistoryEntry]:
         with locked(self._path.parent):
             tests = self._part(self._read())
         return {
-            test: Past(facts["seconds"], int(facts["memory"]), bool(facts.get("failed")))
+            test: HistoryEntry(facts["seconds"], int(facts["memory"]), bool(facts.get("failed")))
             for test, facts in tests.items()
         }
 

@@ -15,7 +15,7 @@ _DEFAULTS = {each.name: each.default for each in fields(Verdict)}
 
 
 @dataclass
-class Account:
+class JournalState:
     """What a journal adds up to."""
 
     selected: list[Key] = field(default_factory=list)
@@ -103,9 +103,9 @@ class JournalReader:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._offset = 0
-        self._account = Account()
+        self._account = JournalState()
 
-    def catch_up(self, *, over: bool = False) -> Account:
+    def catch_up(self, *, over: bool = False) -> JournalState:
         """Until the run is `over`, the rest of the last line may be on its way."""
         lines = self._unread().split("\n")[1:]
         for position, line in enumerate(lines, 1):
@@ -128,11 +128,11 @@ class JournalReader:
             return file.read().decode("latin-1")
 
 
-def read_journal(path: Path) -> Account:
+def read_journal(path: Path) -> JournalState:
     return JournalReader(path).catch_up(over=True)
 
 
-def _apply_selection(account: Account, event: object) -> None:
+def _apply_selection(account: JournalState, event: object) -> None:
     match event:
         case ["selected", list(tests)]:
             account.selected = [Key(*test) for test in tests]
@@ -146,7 +146,7 @@ def _apply_selection(account: Account, event: object) -> None:
             account.cuts.add(fingerprint)
 
 
-def _apply(account: Account, event: object) -> None:
+def _apply(account: JournalState, event: object) -> None:
     match event:
         case ["started", list(test)]:
             account.running.add(Key(*test))

@@ -135,7 +135,7 @@ class Contender:
         heard = self._hear(worker)
         while not isinstance(request := next(heard), messages.Finished | CrashReport):
             if isinstance(request, messages.Asking | messages.Acquiring):
-                worker.child.channel.send(orders.Wait() if isinstance(request, messages.Asking) else orders.Granted())
+                worker.child.channel.send(orders.Rest() if isinstance(request, messages.Asking) else orders.Grant())
                 worker.peer.clock.resume(time.monotonic())
         if isinstance(request, CrashReport):
             self.kill()
@@ -184,7 +184,7 @@ class Contender:
     def dismiss(self) -> None:
         """The next worker may start while this one leaves."""
         if self._worker:
-            self._worker.child.channel.send(orders.Quit())
+            self._worker.child.channel.send(orders.Retire())
             self._leaving.append(self._worker.child)
             self._worker = None
 

@@ -35,7 +35,7 @@ from kernlane._model.errors import (
     TimeLimitReached,
 )
 from kernlane._model.request import BenchRequest, RunRequest
-from kernlane._model.units import format_size
+from kernlane._model.units import format_bytes
 from kernlane._os import git, host
 from kernlane._os.files import locked, scratch_folder
 from kernlane._os.log import FILE_NAME, log
@@ -153,7 +153,7 @@ class _Bench:
         need = Need(count=self._request.count if devices else 0, exclusive=True)
         lease, pin = held.enter_context(holding(Ledger(), devices, need, "kernlane bench"))
         say(f"timing on {', '.join(map(str, pin)) or 'no device'}")
-        foreign = (format_size(claim.memory) for claim in Meter(pin).unclaimed((), waiting=False))
+        foreign = (format_bytes(claim.memory) for claim in Meter(pin).unclaimed((), waiting=False))
         self.add(*(f"processes with no lease held {size} of a GPU, and may disturb the times" for size in foreign))
         self.add(devices=tuple(map(str, pin)))
         for contender in contenders:

@@ -13,7 +13,7 @@ from kernlane._devices.device import Device
 from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
 from kernlane._model.errors import KernlaneError, MissingError, UsageError
-from kernlane._model.units import format_size
+from kernlane._model.units import format_bytes
 from kernlane._os import host
 from kernlane._os.processes import leave, python_command
 from kernlane._runner.controller.max_workers import default_workers
@@ -75,7 +75,7 @@ def _split(error: KernlaneError, level: Level) -> tuple[str, Level, str]:
 def cpus(found: Sequence[Device]) -> Iterator[Finding]:
     count, memory = host.cpu_count(), host.memory_available()
     workers = default_workers(found, count, memory, os.environ)
-    share = f"{count} of the host's {os.cpu_count()}, and {format_size(memory)} of memory"
+    share = f"{count} of the host's {os.cpu_count()}, and {format_bytes(memory)} of memory"
     yield Finding("CPUs", f"{share}, which feed {plural(workers, 'worker')}")
     for name in host.THREAD_VARIABLES:
         if (value := os.environ.get(name, "")).isdigit() and int(value) > count:

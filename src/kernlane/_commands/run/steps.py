@@ -40,7 +40,7 @@ from kernlane._selection.examples import Examples, find_examples
 from kernlane._selection.listed import Listed
 from kernlane._selection.paths import select_paths
 from kernlane._selection.sizes import size_in
-from kernlane._state.history import History, Past
+from kernlane._state.history import History, HistoryEntry
 from kernlane._state.results_file import read_results
 from kernlane._util.text import say
 
@@ -181,7 +181,7 @@ class _Run:
         log.info("%s lists %d tests", listed.flag, len(listed.ids))
         return listed
 
-    def _impact(self, past: Mapping[str, Past]) -> Impact | None:
+    def _impact(self, past: Mapping[str, HistoryEntry]) -> Impact | None:
         if not (ref := self._request.changed):
             return None
         try:

@@ -10,7 +10,7 @@ from kernlane._os.signals import OUT_OF_TIME, Interruptions
 from kernlane._plan import Plan
 from kernlane._runner.launch import Launch
 from kernlane._selection.listed import Listed
-from kernlane._state.journal import Account, JournalReader
+from kernlane._state.journal import JournalReader, JournalState
 from kernlane._util.text import plural
 
 _WIND_DOWN_SECONDS = 8.0
@@ -24,7 +24,7 @@ _PYTESTS_REASONS: dict[int, str] = {
 
 def run_tests(
     launch: Launch, plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], None]
-) -> tuple[Results, Account]:
+) -> tuple[Results, JournalState]:
     """`chore` is called now and then while the tests run."""
     plan.save()
     interruption, journal = None, JournalReader(plan.journal)
@@ -51,13 +51,13 @@ def run_tests(
     return _ended(account, account.exit_code, plan), account
 
 
-def _has_ended(pytest: processes.Kept, interruptions: Interruptions) -> bool:
+def _has_ended(pytest: processes.KeptProcess, interruptions: Interruptions) -> bool:
     """Only the wait is interrupted: a library's ``except Exception`` elsewhere could swallow the interruption."""
     with interruptions.allowed():
         return pytest.wait(_CHORE_SECONDS)
 
 
-def _interrupted(account: Account, cause: Cancelled | TimeLimitReached) -> Results:
+def _interrupted(account: JournalState, cause: Cancelled | TimeLimitReached) -> Results:
     if isinstance(cause, TimeLimitReached):
         tests = _verdicts(
             account, str(cause), Outcome.TIMEOUT, "The test was still running when the time limit ran out"
@@ -68,7 +68,7 @@ def _interrupted(account: Account, cause: Cancelled | TimeLimitReached) -> Resul
     return Results(cause.exit_code, tests, f"{cause} while running {', '.join(running)}" if running else str(cause))
 
 
-def _died(account: Account, death: str, in_process: bool) -> Results:
+def _died(account: JournalState, death: str, in_process: bool) -> Results:
     reason = f"pytest {death} before it had finished"
     if account.running and in_process:
         return Results(
@@ -78,7 +78,7 @@ def _died(account: Account, death: str, in_process: bool) -> Results:
     return Results(code or ExitCode.INTERNAL_ERROR, _verdicts(account, reason, Outcome.NOT_RUN, reason), explanation)
 
 
-def _ended(account: Account, pytests_code: int, plan: Plan) -> Results:
+def _ended(account: JournalState, pytests_code: int, plan: Plan) -> Results:
     """pytest's word alone never makes a run green: every test must have succeeded, and some must have run."""
     code, reason = account.stop or (pytests_code, _PYTESTS_REASONS.get(pytests_code, ""))
     stopped = reason or "the run stopped early"
@@ -101,7 +101,7 @@ def _ended(account: Account, pytests_code: int, plan: Plan) -> Results:
     return Results(ExitCode.OK, tests)
 
 
-def _why_none_need_run(account: Account, plan: Plan) -> str | None:
+def _why_none_need_run(account: JournalState, plan: Plan) -> str | None:
     """A part of a lane may be empty, or all skips, where the lane itself is not."""
     what = "only tests that skip" if account.selected else "no test"
     if isinstance(plan.chooser, Listed):
@@ -110,7 +110,7 @@ def _why_none_need_run(account: Account, plan: Plan) -> str | None:
     return f"{' with '.join(flags)} leaves {what}" if flags else None
 
 
-def _verdicts(account: Account, why_not_run: str, if_running: Outcome, message: str) -> tuple[Verdict, ...]:
+def _verdicts(account: JournalState, why_not_run: str, if_running: Outcome, message: str) -> tuple[Verdict, ...]:
     """Files that were not collected come first, then the tests in pytest's order."""
     selected = dict.fromkeys(account.selected)
     files = [verdict for name, verdict in account.verdicts.items() if name not in selected]

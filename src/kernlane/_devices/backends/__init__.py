@@ -7,7 +7,7 @@ Importing this package loads no vendor's library.
 from kernlane._devices.backends.backend import Backend, Driver
 from kernlane._devices.backends.cpu import CpuBackend
 from kernlane._devices.backends.cuda import CudaBackend
-from kernlane._devices.backends.pool import PoolBackend
+from kernlane._devices.backends.declared import DeclaredBackend
 from kernlane._devices.device import Device
 
 VENDORS: tuple[Backend, ...] = (CudaBackend(),)
@@ -15,7 +15,7 @@ VENDORS: tuple[Backend, ...] = (CudaBackend(),)
 CPU = CpuBackend()
 
 _BY_KIND = {backend.kind: backend for backend in (*VENDORS, CPU)}
-_POOL = PoolBackend(VENDORS)
+_POOL = DeclaredBackend(VENDORS)
 
 
 def backend_named(kind: str) -> Backend:

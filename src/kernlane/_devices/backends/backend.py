@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Protocol
 
-from kernlane._config.settings import PoolSettings
+from kernlane._config.settings import DeclaredDevices
 from kernlane._devices.device import Device, Pin
 from kernlane._model.errors import MissingError, UsageError
 
@@ -23,7 +23,7 @@ class Choice:
     kind: str
     env: Mapping[str, str]
     detail: str | None = None
-    pools: Mapping[str, PoolSettings] = field(default_factory=dict)
+    pools: Mapping[str, DeclaredDevices] = field(default_factory=dict)
     leased: Callable[[str], Pin] = lambda _kind: ()
     """The devices of a kind that an enclosing lease holds. They take the place of all others of that kind."""
 

@@ -17,7 +17,7 @@ from kernlane._selection.sampling import choose
 from kernlane._state.journal import Journal
 
 
-class Narrowing:
+class Deselection:
     def __init__(self, plan: Plan, role: Role, journal: Journal) -> None:
         self._plan = plan
         self._journal = journal

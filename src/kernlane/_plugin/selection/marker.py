@@ -8,7 +8,7 @@ from kernlane._devices.device import Need
 from kernlane._model.errors import UsageError
 from kernlane._model.results import file_of
 from kernlane._model.targets import parse_target
-from kernlane._model.units import parse_size
+from kernlane._model.units import parse_bytes
 from kernlane._util.text import suggest
 
 _KEYWORDS = ("memory", "count", "exclusive", "requires", "capability", "allow_faults")
@@ -39,7 +39,7 @@ def declaration_of(item: pytest.Item) -> Declaration:
     count = given.get("count", 1)
     if type(count) is not int or count < 1:
         raise UsageError(f"{place}: count is {count!r}, but must be a whole number from 1 up.")
-    memory = parse_size(given["memory"], f"{place}(memory=...)") if "memory" in given else 0
+    memory = parse_bytes(given["memory"], f"{place}(memory=...)") if "memory" in given else 0
     capability = given.get("capability")
     if not isinstance(capability, str | None):
         raise UsageError(f"{place}: capability is {capability!r}, but must be a name, such as 'sdma'.")

@@ -19,7 +19,7 @@ from kernlane import _compat
 __tracebackhide__ = True
 
 
-class Siblings:
+class SameNames:
     def __init__(self, config: pytest.Config) -> None:
         self._root = config.rootpath
         self._append = _compat.early_options(config).importmode == "append"

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from kernlane._os.processes import Kept, fork, oom_kills, python_command
+from kernlane._os.processes import KeptProcess, fork, oom_kills, python_command
 from kernlane._plan import Plan
 from kernlane._plugin.output import read_capped
 from kernlane._runner import server
@@ -39,7 +39,7 @@ class Child:
         for end in theirs:
             end.close()
         self.channel = Channel[orders.ToWorker | orders.ToReporter, Message](ours[0])
-        self.process = Kept(ours[1])
+        self.process = KeptProcess(ours[1])
         self.forks = Forks(ours[2])
 
     def arrived(self) -> list[Message]:

@@ -32,9 +32,9 @@ class Workers(dict[int, Worker]):
                 self.send_test(worker, now)
             case decisions.Grant():
                 worker.running.granted(now)
-                self._answer(worker, orders.Granted(), now)
+                self._answer(worker, orders.Grant(), now)
             case decisions.Rest():
-                self._answer(worker, orders.Wait(), now)
+                self._answer(worker, orders.Rest(), now)
             case decisions.Retire():
                 self.retire(worker, now)
             case _:
@@ -93,7 +93,7 @@ class Workers(dict[int, Worker]):
             return
         worker.excused |= excused
         worker.owner.scheduler.leaving(worker.number)
-        self._do(Send(worker.number, orders.Quit()))
+        self._do(Send(worker.number, orders.Retire()))
         if worker.ready:
             worker.clock.allow(self._limits.exit, now)
 

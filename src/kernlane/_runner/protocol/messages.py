@@ -149,14 +149,14 @@ class Allow:
 
 @dataclass(frozen=True)
 class Asking:
-    """Answered with `Run` or `Wait`. The test's clock stands still from `at`, by ``time.monotonic``, until then."""
+    """Answered with `Run` or `Rest`. The test's clock stands still from `at`, by ``time.monotonic``, until then."""
 
     at: float
 
 
 @dataclass(frozen=True)
 class Acquiring:
-    """The test wants its device. Answered with `Granted`, and the clock stands still as for `Asking`."""
+    """The test wants its device. Answered with `Grant`, and the clock stands still as for `Asking`."""
 
     at: float
 

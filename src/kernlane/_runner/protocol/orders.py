@@ -85,17 +85,17 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Wait:
+class Rest:
     pass
 
 
 @dataclass(frozen=True)
-class Granted:
+class Grant:
     pass
 
 
 @dataclass(frozen=True)
-class Quit:
+class Retire:
     pass
 
 
@@ -144,5 +144,5 @@ class Finish:
     interruption: str | None = None
 
 
-ToWorker = Identity | Run | Wait | Granted | Quit
+ToWorker = Identity | Run | Rest | Grant | Retire
 ToReporter = Collector | LeaveCollecting | ReplayCollection | Selected | ReplayTest | Say | Finish

@@ -12,8 +12,8 @@ from typing import Any
 import pytest
 
 from kernlane._plan import Plan
-from kernlane._state.history import Past
-from kernlane._state.journal import Account, JournalReader
+from kernlane._state.history import HistoryEntry
+from kernlane._state.journal import JournalReader, JournalState
 from kernlane._util.text import format_duration, printable
 
 ERASE_BELOW = "\x1b[J"
@@ -77,7 +77,7 @@ class _Progress:
                     terminal.write(f"{chr(10) if terminal.width_of_current_line else ''}kernlane: {line}\n", flush=True)
 
 
-def describe_progress(account: Account, past: Mapping[str, Past], elapsed: float) -> str:
+def describe_progress(account: JournalState, past: Mapping[str, HistoryEntry], elapsed: float) -> str:
     """The time left assumes that the rest goes as fast, against the history, as the tests so far did."""
     if not account.selected:
         return f"collecting for {format_duration(elapsed)}"

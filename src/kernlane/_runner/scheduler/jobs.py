@@ -53,9 +53,9 @@ def jobs_for(tests: Sequence[Listing], plan: Plan, target: Target | None) -> lis
 
 def uncompiled_requirements(tests: Sequence[Listing], plan: Plan) -> Iterator[str]:
     """Notes on the markers that a compile-only run leaves unchecked, since it lacks the oldest GPU that they allow."""
-    capabilities = {target.capability for target in plan.request.compile_only}
+    capabilities = {target.compute_capability for target in plan.request.compile_only}
     for required in dict.fromkeys(test.need.requires for test in tests if capabilities):
-        if required and required.capability not in capabilities:
+        if required and required.compute_capability not in capabilities:
             yield f"some tests require {required}, which is not among the targets. Add it to check their markers."
 
 

@@ -100,7 +100,7 @@ class Serving:
             return outcome
         finally:
             if self._link.is_ours() and self._answer is None:
-                self._answer = self._ask() if clean else orders.Wait()
+                self._answer = self._ask() if clean else orders.Rest()
                 following = self._items.get(self._answer.test) if isinstance(self._answer, orders.Run) else None
                 _compat.tear_down_for(self._session, following)
 
@@ -108,11 +108,11 @@ class Serving:
         cause, session, maxfail = self._reports.cause, self._session, self._session.config.stash[MAXFAIL]
         # pytest would repeat a shared fixture's lack of memory for every later test, so the fixtures must go.
         if cause is Cause.OUT_OF_MEMORY or (cause and maxfail):
-            return orders.Wait()
+            return orders.Rest()
         if session.shouldfail or session.shouldstop or session.config.stash[in_run.GUARD].sticky_error():
-            return orders.Wait()
+            return orders.Rest()
         self._link.send(messages.Asking(monotonic()))
-        return self._link.receive() or orders.Wait()
+        return self._link.receive() or orders.Rest()
 
     @contextmanager
     def _lease(self) -> Iterator[None]:

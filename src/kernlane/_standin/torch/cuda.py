@@ -72,7 +72,7 @@ def replace(standin: StandIn, state: StandInState) -> None:
     """Asking what kind of GPU it is counts as touching it. Asking whether there is one, as fixtures do, doesn't."""
     stream, target = Stream(), state.gpus[-1].target
     queries: dict[str, Callable[[Gpu], object]] = {
-        "get_device_capability": lambda gpu: gpu.target.capability,
+        "get_device_capability": lambda gpu: gpu.target.compute_capability,
         "get_device_name": lambda gpu: gpu.name,
         "get_device_properties": _properties,
         "get_arch_list": lambda gpu: [str(gpu.target).rstrip("af")],

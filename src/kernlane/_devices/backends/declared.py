@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kernlane._config.settings import PoolSettings
+from kernlane._config.settings import DeclaredDevices
 from kernlane._devices.backends.backend import Backend, Choice
 from kernlane._devices.device import Device, Pin
 from kernlane._model.errors import MissingError
@@ -14,7 +14,7 @@ from kernlane._model.errors import MissingError
 _ORDINARY = re.compile(r"/dev/(null|zero|u?random|tty\w*|console|ptmx|pts/.*)")
 
 
-class PoolBackend(Backend):
+class DeclaredBackend(Backend):
     def __init__(self, vendors: Sequence[Backend]) -> None:
         self._vendors = {vendor.variable: vendor for vendor in vendors}
 
@@ -31,14 +31,14 @@ class PoolBackend(Backend):
         return next((f"opens {name}" for name in _open_character_devices() if not _ORDINARY.fullmatch(name)), None)
 
 
-def _shown(name: str, pool: PoolSettings, env: Mapping[str, str]) -> list[str]:
+def _shown(name: str, pool: DeclaredDevices, env: Mapping[str, str]) -> list[str]:
     entries = [entry.strip() for entry in env[pool.env].split(",")] if pool.env in env else pool.ids
     if not (ids := [entry for entry in dict.fromkeys(entries) if entry in pool.ids]):
         raise MissingError(f"{pool.env}={env[pool.env]!r} hides every device of the pool {name!r}. Unset it.")
     return ids
 
 
-def _declared(name: str, pool: PoolSettings, ids: list[str]) -> Pin:
+def _declared(name: str, pool: DeclaredDevices, ids: list[str]) -> Pin:
     """The key names the variable and not the pool, so that projects agree on it whatever they call the pool."""
     return tuple(
         Device(name, entry, f"{pool.env}={entry}", name, pool.memory, pool.context, pool.env, entry, pool.one_process)
