@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -46,22 +47,19 @@ def trivial(repeats: int) -> None:
     ]
     race(contenders, repeats)
     peaks = peak_memory(psutil.Popen(ours, stdout=subprocess.DEVNULL))
-    print(f"Peak memory: the command {peaks[0]:.0f} MB, the controller {peaks[1]:.0f} MB")
+    print(f"Peak memory: the command {peaks[0]:.0f} MB, the largest process below it {max(peaks[1:]):.0f} MB")
 
 
 def peak_memory(command: psutil.Popen) -> list[float]:
-    """The controller is the only child of the command's only child."""
-    peaks = [0.0, 0.0]
+    """Of the command, and then of each process below it."""
+    peaks = {command.pid: 0.0}
     while command.poll() is None:
-        try:
-            below = [child for keeper in command.children() for child in keeper.children()]
-            for place, process in enumerate([command, *below[:1]]):
-                found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-                peaks[place] = max(peaks[place], int(found[1]) * 1024 / 1e6 if found else 0)
-            command.wait(0.02)
-        except (psutil.Error, FileNotFoundError, ProcessLookupError):
-            continue
-    return peaks
+        with suppress(psutil.Error, FileNotFoundError, ProcessLookupError):
+            for process in (command, *command.children(recursive=True)):
+                if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+                    peaks[process.pid] = int(found[1]) * 1024 / 1e6
+            command.wait(0.05)
+    return list(peaks.values())
 
 
 def lane(repeats: int) -> None:
