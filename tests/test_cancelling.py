@@ -66,8 +66,9 @@ def test_cancelling_leaves_partial_reports(project, entrance, send, number):
 
 
 def test_a_worker_that_is_still_starting_leaves_quietly(project):
-    conftest = "from signal_box import *\nif 'PYTEST_XDIST_WORKER' in os.environ: tell('starting'); wait_for('never')"
-    project.write(conftest=conftest)
+    worker = "if os.getenv('PYTEST_XDIST_WORKER'): tell('starting'); wait_for('never')"
+    project.write(conftest=f"from signal_box import *\n{worker}")
+    project.configure("[tool.kernlane]\ncollect = 'each'")
     started = start(project, "cli")
     project.wait_for("starting")
     started.process.terminate()

@@ -30,7 +30,6 @@ def test_a_device_with_no_vendor_has_no_probe_and_no_gauge(kind, accelerates):
 def test_asking_loads_none_of_nvidias_libraries(standin_project):
     source = """
         assert cuda.why_unforkable() is None
-        cuda.give_up_contexts()
         maps = open("/proc/self/maps").read()
         assert "libcuda" not in maps and "libnvidia-ml" not in maps and "pynvml" not in sys.modules
     """
@@ -60,17 +59,6 @@ def test_a_fork_can_start_cuda_only_if_its_parent_has_not(gpu_project):
         gpu.work()
         assert [in_a_fork(call) for call in (lambda: gpu.cuda.cuInit(0), gpu.launch)] == [3, 3]
         gpu.work()
-    """
-    passes(gpu_project, source)
-
-
-def test_giving_up_contexts(gpu_project):
-    source = """
-        import gpu
-        gpu.work()
-        assert cuda.driver().has_context()
-        cuda.give_up_contexts()
-        assert not cuda.driver().has_context() and cuda.driver().sticky_error() is None
     """
     passes(gpu_project, source)
 

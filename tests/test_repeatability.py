@@ -28,15 +28,16 @@ def test_retries_run_out(project):
 
 
 @pytest.mark.parametrize(("isolate", "processes"), [("file", 3), ("test", 6)])
-def test_isolation(project, isolate, processes):
-    source = """
+@pytest.mark.parametrize(("collect", "imported"), [("once", 3), ("each", 1)])
+def test_isolation(project, isolate, processes, collect, imported):
+    source = f"""
         import sys
         from signal_box import *
-        def test_1(): log(os.getpid()); assert [name for name in sys.modules if name.startswith("test_")] == [__name__]
+        def test_1(): log(os.getpid()); assert sum(name.startswith("test_") for name in sys.modules) == {imported}
         def test_2(): log(os.getpid())
     """
     project.write({"k[fp8]/test_a.py": source}, test_b=source, test_c=source)
-    project.run("--isolate", isolate, "--workers", "2").expect(0, "6 passed")
+    project.run("--isolate", isolate, "--workers", "2", "--collect", collect).expect(0, "6 passed")
     assert len(set(project.log)) == processes
 
 

@@ -17,7 +17,7 @@ from kernlane._runner.protocol import messages, orders
 from kernlane._state.collection import LastCollection, read_collection, store_collection
 from pretend_run import CPU, GPU, REPORTER, PretendRun, listing
 
-UNFORKABLE = messages.Unforkable("importing a.py starts CUDA")
+UNFORKABLE = messages.Unforkable("importing a.py starts CUDA", ("a.py",))
 TWO_EARLY = Resources(early_workers=lambda: 2)
 
 
@@ -94,48 +94,43 @@ def test_a_lost_template_is_replaced():
     assert run.spawned()[-1].parent == collector
 
 
-def test_early_workers_start_as_soon_as_the_suite_turns_out_unforkable():
+def test_an_unforkable_reporter_is_replaced_and_workers_start_once_it_has_gone():
     run = PretendRun(resources=TWO_EARLY)
-    assert not run.workers
-    run.hear(REPORTER, UNFORKABLE)
-    assert [(spawn.parent, spawn.setup.role.lists) for spawn in run.spawned()] == [(None, False)] * 2
+    run.hear(REPORTER, UNFORKABLE, messages.Stopping(2, "KeyboardInterrupt"))
+    assert not run.done(events.Spawn)
+    run.exit(REPORTER)
+    assert run.sent(run.spawned(orders.Reporter)[0].setup.number, orders.LeaveCollecting)
+    assert [(spawn.parent, spawn.setup.role.lists) for spawn in run.spawned()] == [(None, True), (None, False)]
     assert "each worker collects for itself, which is slower, since importing a.py starts CUDA" in run.notes
-    run.collect(listing("a"), preloadable=("torch",))
-    assert run.dispatcher.templates.learned == LastCollection(UNFORKABLE.reason, ("torch",))
+    run.collect(listing("a"), run.workers[0], preloadable=("torch",))
+    assert (run.dispatcher.templates.learned, run.stops) == (
+        LastCollection(UNFORKABLE.reason, ("torch",), ("a.py",)),
+        [],
+    )
 
 
-@pytest.mark.parametrize("still", [True, False])
-def test_the_last_runs_finding_starts_them_sooner_and_is_checked_again(still):
+def test_the_last_runs_finding_starts_them_at_once():
     run = PretendRun(resources=replace(TWO_EARLY, last_collection=LastCollection("it did", ("torch",))))
     [preloader] = run.spawned(orders.Preloader)
     run.hear(preloader.setup.number, messages.Ready())
-    assert (preloader.setup.preload, [spawn.parent for spawn in run.spawned()]) == (
-        ("torch",),
-        [preloader.setup.number] * 2,
-    )
-    run.hear(REPORTER, *[UNFORKABLE] * still)
-    run.collect(listing("a"))
-    assert run.dispatcher.templates.learned.reason == UNFORKABLE.reason * still
-    assert bool(run.notes) is still
+    assert preloader.setup.preload == ("torch",)
+    assert [spawn.parent for spawn in run.spawned()] == [preloader.setup.number] * 2
+    assert "since it did" in run.notes
 
 
 def test_an_error_beside_early_workers_has_the_tests_collected_again_alone():
-    run = PretendRun(resources=TWO_EARLY)
-    run.hear(REPORTER, UNFORKABLE, messages.Uncollected(error := Verdict("a.py", Outcome.ERROR)))
-    run.collect(())
-    run.exit(REPORTER, -9)
+    run = PretendRun(collect="each", resources=TWO_EARLY)
+    run.hear(run.workers[0], messages.Uncollected(error := Verdict("a.py", Outcome.ERROR)), messages.Ready())
     for worker in run.workers:
-        assert not run.spawned(orders.Reporter) + run.done(events.Record)
+        assert (len(run.workers), run.verdicts) == (2, {})
         run.exit(worker)
-    run.hear(again := run.spawned(orders.Reporter)[0].setup.number, messages.Uncollected(error), messages.Ready())
-    assert (run.verdicts, len(run.workers), run.stops) == ({"a.py": error}, 2, [])
-    assert run.sent(again, orders.Finish)
+    run.hear(run.workers[2], messages.Uncollected(error), messages.Ready())
+    assert (run.verdicts, len(run.workers), run.stops) == ({"a.py": error}, 3, [])
 
 
-def test_a_test_that_an_early_worker_lacks_gets_another_worker():
-    run = PretendRun(workers=1, resources=Resources(early_workers=lambda: 1))
-    run.hear(REPORTER, UNFORKABLE)
-    run.collect(listing("a"))
+def test_a_test_that_a_worker_lacks_gets_another_worker():
+    run = PretendRun(workers=1, collect="each")
+    run.collect(listing("a"), run.workers[0])
     for worker in range(2):
         assert not run.verdicts
         run.run_test(run.workers[worker], Outcome.ERROR, cause=Cause.NOT_COLLECTED, retiring=True)
@@ -160,8 +155,8 @@ def test_insisting_on_once_where_no_fork_could_work_is_refused():
     run = PretendRun(collect="once", settings=Settings(collect="each"))
     assert run.sent(REPORTER, orders.Collector)[0].insists
     run.hear(REPORTER, UNFORKABLE)
-    run.collect(listing("a"))
-    assert run.stops[0][0] == 4
+    run.exit(REPORTER)
+    assert ([code for code, _ in run.stops], run.dispatcher.is_over) == ([4], True)
     assert "importing a.py starts CUDA" in run.stops[0][1]
     assert not run.workers
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import pytest
-from _pytest import unraisableexception
+from _pytest import threadexception, unraisableexception
 from _pytest.config import ConftestImportFailure as ConftestImportFailure
 
 from kernlane._model.errors import MissingError
@@ -119,10 +119,12 @@ def switch_last_failed_off(config: pytest.Config) -> None:
         plugin.active = False
 
 
-def raise_late_unraisables(config: pytest.Config) -> None:
+def raise_late_exceptions(config: pytest.Config) -> None:
     """From 8.4 on, pytest does this as it ends, which under ``-W error`` can fail a run."""
     if (queue := getattr(unraisableexception, "unraisable_exceptions", None)) and queue in config.stash:
         unraisableexception.collect_unraisable(config)
+    if (queue := getattr(threadexception, "thread_exceptions", None)) and queue in config.stash:
+        threadexception.collect_thread_exception(config)
 
 
 # Its plugins

@@ -1,47 +1,58 @@
-"""How the last run of some paths had to collect, so that the next can start its early workers at once.
+"""How the last run of some paths had to collect, so that the next need not find it out again.
 
-It is only a hint: every run finds out again for itself.
+A reason holds until one of the project's files that had been imported by then changes.
 """
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import msgspec
 
 from kernlane._os.files import locked, write_atomically
 from kernlane._os.log import log
 
-VERSION = 1
 FILE_NAME = "collection.json"
 
-_MOST_ENTRIES = 100
+_MOST_ENTRIES = 20
 
 
 class LastCollection(NamedTuple):
     reason: str = ""
     """Why the workers could not be forked after collection, if they could not."""
     preloadable: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+
+class _Stored(msgspec.Struct):
+    version: Literal[1] = 1
+    paths: dict[str, tuple[LastCollection, list[int]]] = msgspec.field(default_factory=dict)
+    """With the time at which each of its files was changed."""
 
 
 def read_collection(folder: Path, paths: Sequence[str]) -> LastCollection:
-    return _read(folder / FILE_NAME).get(" ".join(paths), LastCollection())
+    last, times = _read(folder / FILE_NAME).paths.get(" ".join(paths), (LastCollection(), []))
+    return last if times == _times(last.files) else LastCollection(preloadable=last.preloadable)
 
 
 def store_collection(folder: Path, paths: Sequence[str], collection: LastCollection) -> None:
     with locked(folder):
-        entries = _read(folder / FILE_NAME)
+        entries = _read(folder / FILE_NAME).paths
         entries.pop(key := " ".join(paths), None)
-        newest = dict([*entries.items(), (key, collection)][-_MOST_ENTRIES:])
-        write_atomically(folder / FILE_NAME, json.dumps({"version": VERSION, "paths": newest}))
+        newest = dict([*entries.items(), (key, (collection, _times(collection.files)))][-_MOST_ENTRIES:])
+        write_atomically(folder / FILE_NAME, json.dumps(msgspec.structs.asdict(_Stored(paths=newest))))
 
 
-def _read(path: Path) -> dict[str, LastCollection]:
+def _times(files: Sequence[str]) -> list[int]:
+    return [path.stat().st_mtime_ns if path.exists() else 0 for path in map(Path, files)]
+
+
+def _read(path: Path) -> _Stored:
     try:
-        stored = json.loads(path.read_bytes())
-        entries = stored["paths"].items() if stored["version"] == VERSION else ()
-        return {key: LastCollection(str(reason), tuple(map(str, modules))) for key, (reason, modules) in entries}
+        return msgspec.convert(json.loads(path.read_bytes()), _Stored)
     except FileNotFoundError:
-        return {}
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        return _Stored()
+    except (ValueError, msgspec.ValidationError) as error:
         log.info("%s is damaged, and is passed over: %r", path, error)
-        return {}
+        return _Stored()

@@ -108,7 +108,3 @@ class Backend(abc.ABC):
     def why_unforkable(self) -> str | None:
         """What this process has done that a fork can't use, as a verb phrase such as "starts CUDA". Cheap to call."""
         return None
-
-    def give_up_contexts(self) -> None:
-        """Destroy this process's contexts, so that it holds no device memory. It must not use a device afterwards."""
-        return

@@ -167,6 +167,8 @@ class Dispatcher:
     def _heard(self, peer: Worker | Template, message: messages.Message) -> None:
         if not self._is_under_way:
             self._hear_while_ending(peer, message)
+        elif isinstance(peer, Template) and peer.excused:
+            return  # It has given up collecting, which it reports as an interruption.
         elif request := peer.hear(message, self._now):
             self.has_news |= not isinstance(request, messages.Started)
             if isinstance(request, messages.FromATest):
@@ -203,8 +205,8 @@ class Dispatcher:
 
     def _hear_of_collecting(self, peer: Worker | Template, request: messages.FromCollecting) -> None:
         match request:
-            case messages.Unforkable(reason):
-                if refusal := self.templates.unforkable(self.templates.peers[peer.number], reason):
+            case messages.Unforkable():
+                if refusal := self.templates.unforkable(self.templates.peers[peer.number], request):
                     self._tests.stopping(None, refusal, self._now)
             case messages.PreloadedTooSoon():
                 self.templates.preloaded_too_soon(request)
@@ -217,7 +219,7 @@ class Dispatcher:
                 assert_never(request)
 
     def _ready(self, peer: Worker | Template, ready: messages.Ready) -> None:
-        self.templates.ready(peer, ready)
+        self.templates.ready(ready)
         if peer.lists and not self._tests.is_stopping and (jobs := self._listing.ready(peer, self._now)) is not None:
             self.phase = Phase.TESTING
             self._passes[0].add(jobs)
@@ -285,6 +287,7 @@ class Dispatcher:
 
     def _reporter_exited(self, reporter: Worker | Template, report: CrashReport) -> None:
         if self._is_under_way and (reporter.excused or self.templates.died_collecting(reporter, report)):
+            self._workers.configure(None)
             return  # Another is started for the listing that is still wanted.
         if not self._interruption and not reporter.excused:
             early = replace(report, overdue=f"{report.cause} before it had finished")

@@ -36,7 +36,7 @@ class Listing:
 
     def start_early_workers(self, how_many: Callable[[], int]) -> None:
         if self._early_workers is None and self._templates.workers_collect:
-            self._early_workers = max(0, how_many() - self._templates.a_worker_lists)
+            self._early_workers = max(0, how_many() - 1)  # The lister is a worker too.
             log.info("early workers, which collect while the tests are listed: %d", self._early_workers)
             self._tests.add(early_jobs(self._plan, self._early_workers))
 

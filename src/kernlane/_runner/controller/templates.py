@@ -33,7 +33,6 @@ class Template(Peer):
         self.setup = setup
         self.is_reporter = isinstance(setup, orders.Reporter)
         self.view = view
-        self.can_fork = True
 
     @property
     def target(self) -> Target | None:
@@ -59,8 +58,7 @@ class Templates:
             log.info("each worker collects for itself, since a device serves one process at a time")
             self._choice = "each"
         self._reason = last.reason if self._choice == "auto" else ""
-        """Why the workers can't be forked after collection. Until the reporter has collected, it is the last run's."""
-        self._is_confirmed = False
+        """Why the workers can't be forked after collection."""
         self._preloading = Preloading(plan.project.settings.preload, last.preloadable)
         self._fatal: dict[View, FatalImports] = defaultdict(FatalImports)
         self._collectors: dict[View, Template] = {}
@@ -69,18 +67,16 @@ class Templates:
         self.reporter: Template | None = Template(orders.Reporter(FIRST_REPORTER), self._limits)
         self.peers: dict[int, Template] = {FIRST_REPORTER: self.reporter}
         self.learned = last
-        log.info("collecting: %s%s", self._choice, f"; in the last run, {self._reason}" if self._reason else "")
+        log.info("collecting: %s", self._choice)
+        if self._reason:
+            self._explain()
 
     @property
     def workers_collect(self) -> bool:
         return self._choice == "each" or bool(self._reason)
 
-    @property
-    def a_worker_lists(self) -> bool:
-        return self._choice == "each"
-
     def open(self, now: float) -> None:
-        if self._choice == "each" and self.reporter:
+        if self.workers_collect and self.reporter:
             self._do(Send(self.reporter.number, orders.LeaveCollecting(self._env)))
             self.reporter.clock.allow(self._limits.importing, now)
 
@@ -89,14 +85,17 @@ class Templates:
 
         A worker that wants a listing is never forked while a collector makes it, but lends the collector its lease.
         """
-        if self.reporter and self.reporter.excused:
-            return  # It is on its way out, and the next one comes first.
+        if any(template.excused for template in self._collectors.values()):
+            return  # It is on its way out, and may still hold a port, a lock or a context.
+        if self.workers_collect and not self.reporter:
+            self._spawn_a_reporter(now)
+            self.open(now)
         collector = self._collectors.get(worker.view)
         if not collector and self._needs_a_collector(worker):
             collector = self._start_collector(worker, now)
         if collector and worker.wants_a_listing:
             return
-        if collector and collector.ready and collector.can_fork:
+        if collector and collector.ready:
             self._fork(worker, collector, now)
         elif self._collects_for_itself(worker.view):
             preloader = self._preloader(worker, now)
@@ -104,7 +103,7 @@ class Templates:
                 self._fork(worker, preloader, now)
 
     def _needs_a_collector(self, worker: Worker) -> bool:
-        reporter_is_free = not (self.reporter and self.reporter.view) and self._choice != "each"
+        reporter_is_free = not (self.reporter and self.reporter.view) and not self.workers_collect
         return (worker.wants_a_listing and reporter_is_free) or not self._collects_for_itself(worker.view)
 
     def _collects_for_itself(self, view: View) -> bool:
@@ -114,7 +113,7 @@ class Templates:
 
     def _start_collector(self, worker: Worker, now: float) -> Template:
         if worker.wants_a_listing and not self.reporter:
-            self.reporter = self._spawn(orders.Reporter(next(self._numbers), env=self._env), None, now)
+            self._spawn_a_reporter(now)
         reporter = self.reporter if worker.wants_a_listing and self.reporter and not self.reporter.view else None
         setup = orders.Collector(
             reporter.number if reporter else next(self._numbers),
@@ -148,6 +147,9 @@ class Templates:
         log.info("preloading %s for %s", ", ".join(modules), _describe(worker.view))
         self._preloaders[worker.view] = self._spawn(replace(wanted, number=next(self._numbers)), worker.view, now)
         return self._preloaders[worker.view]
+
+    def _spawn_a_reporter(self, now: float) -> None:
+        self.reporter = self._spawn(orders.Reporter(next(self._numbers), env=self._env), None, now)
 
     def _spawn(self, setup: orders.Setup, view: View | None, now: float) -> Template:
         template = self.peers[setup.number] = Template(setup, self._limits, view)
@@ -183,25 +185,28 @@ class Templates:
 
     # Events
 
-    def ready(self, peer: Peer, ready: messages.Ready) -> None:
-        if peer is self.reporter and self.reporter.can_fork and self._reason and not self._is_confirmed:
-            log.info("the workers can be forked after collection again")
-            self._reason = ""
+    def ready(self, ready: messages.Ready) -> None:
         if ready.tests:
             self._preloading.learn(ready)
-            self.learned = LastCollection(self._reason, ready.preloadable if self.workers_collect else ())
+            self.learned = self.learned._replace(preloadable=ready.preloadable if self.workers_collect else ())
 
-    def unforkable(self, template: Template, reason: str) -> messages.Stopping | None:
-        template.can_fork = False
+    def unforkable(self, template: Template, news: messages.Unforkable) -> messages.Stopping | None:
+        """A collector ends by itself after saying this."""
         if isinstance(template.setup, orders.Preloader):
-            self._leave_out(str(template.collecting), reason)
-        elif self._choice == "once":
-            advice = "Make that lazy, or leave the choice to --collect auto."
-            return messages.Stopping(ExitCode.USAGE_ERROR, f"--collect once is impossible: {reason}. {advice}")
-        elif not self._is_confirmed:
-            self._reason, self._is_confirmed = reason, True
-            self._do(Note(f"each worker collects for itself, which is slower, since {reason}"))
+            self._leave_out(str(template.collecting), news.reason)
+            return None
+        template.excused = True
+        if self._choice == "once":
+            advice = "Change that, or leave the choice to --collect auto."
+            return messages.Stopping(ExitCode.USAGE_ERROR, f"--collect once is impossible: {news.reason}. {advice}")
+        if not self._reason:
+            self._reason = news.reason
+            self.learned = self.learned._replace(reason=news.reason, files=news.files)
+            self._explain()
         return None
+
+    def _explain(self) -> None:
+        self._do(Note(f"each worker collects for itself, which is slower, since {self._reason}"))
 
     def preloaded_too_soon(self, too_soon: messages.PreloadedTooSoon) -> None:
         log.info("the suite sets %s, which a preloaded module has missed", ", ".join(too_soon.settings))

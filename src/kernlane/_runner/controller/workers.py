@@ -40,7 +40,8 @@ class Workers(dict[int, Worker]):
             case _:
                 assert_never(decision)
 
-    def configure(self, configured: messages.Configured) -> None:
+    def configure(self, configured: messages.Configured | None) -> None:
+        """``None`` once that reporter has gone, since the next may empty its temporary folder."""
         waiting, self._configured = () if self._configured else self.values(), configured
         for worker in waiting:
             self.introduce(worker)

@@ -2,9 +2,9 @@
 
 import faulthandler
 import os
-import socket
 from collections.abc import Sequence
 from os import getpid  # Bound now: a test may have patched os when a message goes out.
+from socket import socket
 
 from kernlane._plan import Plan
 from kernlane._runner.protocol import orders
@@ -17,7 +17,7 @@ class Link:
 
     def __init__(self, plan: Plan, setup: orders.Setup, descriptor: int) -> None:
         self.plan = plan
-        self._channel = Channel[Message, orders.ToWorker | orders.ToReporter](socket.socket(fileno=descriptor))
+        self._channel = Channel[Message, orders.ToWorker | orders.ToReporter](socket(fileno=descriptor))
         self._pid = getpid()
         self._stacks = os.open(orders.stacks_file(plan.scratch, setup.number), os.O_WRONLY | os.O_APPEND)
         self.become(setup)

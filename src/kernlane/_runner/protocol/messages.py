@@ -72,6 +72,8 @@ class Unforkable:
     """Its forks would not behave as it does. `reason` names the import."""
 
     reason: str
+    files: tuple[str, ...] = ()
+    """A change to one of these may remove the reason."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from kernlane._os.processes import fork, leave
 from kernlane._plan import Role
 from kernlane._plugin import in_run
 from kernlane._runner.protocol import messages, orders
+from kernlane._runner.protocol.limits import Limits
 from kernlane._runner.protocol.link import Link
 from kernlane._runner.reporter.progress import showing_progress
 from kernlane._runner.reporter.replay import Replay
@@ -38,9 +39,13 @@ _NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setu
 
 def report(link: Link, forks: socket.socket) -> NoReturn:
     collection = Collection(link)
-    code = run_pytest(link.plan, [collection, _Reporter(link, collection, forks)])
+    code = run_pytest(link.plan, [collection, reporter := _Reporter(link, collection, forks)])
+    if reporter.has_given_up:
+        run_exit_functions(joining=False)  # No test has run that could stop the suite's threads.
+        leave(0)
     link.send(messages.Leaving())
     Journal(link.plan.journal).ended(code, informs_only=False)
+    link.send(messages.Allow(Limits.of(link.plan.request).exit))
     run_exit_functions()
     gc.unfreeze()
     open_writers()  # A plugin may have left its file open.
@@ -52,6 +57,11 @@ class _Reporter:
         self._link, self._collection, self._forks = link, collection, forks
         self._collector: Collector | None = None
         self._workers = 0
+
+    @property
+    def has_given_up(self) -> bool:
+        """Then another reporter, which does not collect, takes its place."""
+        return bool(self._collector and self._collector.has_given_up)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, object, object]:
@@ -97,10 +107,10 @@ class _Reporter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        if not self._collector:
+        if self._collector:
+            fork(partial(self._become_the_template, self._collector, session, self._collector.finish()))
+        else:
             self._collection.end()
-        elif heritage := self._collector.finish():
-            fork(partial(self._become_the_template, self._collector, session, heritage))
         self._forks.close()
         self._collection.announce(session)
         gc.freeze()  # pytest would look through all that the suite has imported several times more.
@@ -118,8 +128,13 @@ class _Reporter:
         collector.serve(session, heritage, self._forks)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self) -> Generator[None, object, object]:
-        self._link.send(messages.Leaving())
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, object, object]:
+        session.items = []  # As in pytest-xdist's main process, which tells a hook that they did not run here.
+        if self.has_given_up:
+            print()
+            say("starting again, since this suite can't be forked after collection")
+        else:
+            self._link.send(messages.Leaving())
         return (yield)
 
 

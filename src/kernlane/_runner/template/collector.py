@@ -3,13 +3,14 @@
 import os
 import socket
 import sys
+import sysconfig
 from collections.abc import Generator
 from functools import partial
 from types import ModuleType
-from typing import Any
 
 import pytest
 
+from kernlane import _compat
 from kernlane._coverage import recording
 from kernlane._devices.backends import backend_of
 from kernlane._devices.device import pinned_environment
@@ -18,43 +19,51 @@ from kernlane._jits.queries import Queries
 from kernlane._model.errors import UsageError
 from kernlane._os.log import log
 from kernlane._plugin import in_run
+from kernlane._plugin.hook_owners import is_installed
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.link import Link
+from kernlane._runner.template import hooks
 from kernlane._runner.template.collection import Collection
 from kernlane._runner.template.forking import serve
-from kernlane._runner.template.identity import IdentityWatch, place_of
-from kernlane._runner.template.inheritance import Inheritance, pause_openmp
+from kernlane._runner.template.identity import IdentityWatch
+from kernlane._runner.template.inheritance import Inheritance
 from kernlane._runner.template.preload import WarmUps, preload
+from kernlane._runner.template.scratch import Scratch
 from kernlane._runner.worker.forked import Heritage
 from kernlane._runner.worker.main import work_in_a_fork
 from kernlane._runner.worker.reports import CollectionReports
 from kernlane._runner.worker.setup import Backstage, run_backstage
-from kernlane._util.audit import listen
 
 __tracebackhide__ = True
 
 
 class Collector:
-    """Create it before any conftest is imported."""
+    """Create it before any conftest is imported.
+
+    As soon as the suite turns out unforkable, it interrupts pytest, so that its process ends and frees what it holds.
+    """
 
     def __init__(self, link: Link, setup: orders.Collector, collection: Collection, config: pytest.Config) -> None:
         self._link, self._setup, self._collection, self._config = link, setup, collection, config
         self._devices = setup.role.devices_of(link.plan)
-        self._reason: str | None = None
-        self._scratch_maker: str | None = None
+        self.has_given_up = False
         self._is_over = False
         distributions = config.pluginmanager.list_plugin_distinfo()
-        self._plugins = {_package_of(plugin) for plugin, _ in distributions if "-packages/" in _file_of(plugin)}
+        plugins = {_package_of(plugin) for plugin, _ in distributions if is_installed(_file_of(plugin))}
         recording.serve(COLLECTING if link.plan.isolate != "none" else None)
         self._inheritance = Inheritance(map(backend_of, self._devices))
-        self._look("loading pytest's plugins")
+        self._inheritance.look("loading pytest's plugins")
         self._queries, self._warm_ups = Queries(), WarmUps()
         if any(backend_of(device).is_accelerator for device in self._devices):
             self._queries.install()
         differing = pinned_environment(self._devices).keys() if len(self._devices) > 1 else ()
-        self._identity = IdentityWatch(config, self._plugins, differing, self._may_not_bear_it)
-        listen(["tempfile.mkdtemp"], self._note_a_scratch_folder)
+        self._identity = IdentityWatch(config, plugins, differing, self._may_not_bear_it)
+        self._scratch = Scratch(config.rootpath)
         config.add_cleanup(self._queries.close)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self) -> None:
+        self._cannot_fork(hooks.would_lose_data(self._config))
 
     def pytest_plugin_registered(self, plugin: object) -> None:
         if _is_a_conftest(plugin):
@@ -63,6 +72,7 @@ class Collector:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
         self._look("a pytest_configure or pytest_sessionstart hook")
+        self._may_not_bear_it(hooks.why_unforkable(self._config, self._scratch.folder_maker))
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
@@ -72,28 +82,25 @@ class Collector:
             self._look(f"importing {collector.nodeid}")
         return report
 
-    def finish(self) -> Heritage | None:
-        """Call it after collection. Gives what `serve` needs, if workers can be forked from this process."""
+    def finish(self) -> Heritage:
+        """Call it after collection. Gives what `serve` needs."""
         self._look("a hook of the collection")
         with recording.saved("the preloaded modules"):
             self._preload()
         self._identity.close()
+        self._scratch.close()
         self._collection.end()
         self._warm_ups.finish()
         self._queries.close()
         if asked := self._queries.asked:
             log.info("the query helper answered %s", ", ".join(asked))
         self._is_over = True
-        if self._setup.insists:
-            pause_openmp()
-        elif not self._reason:
-            self._may_not_bear_it(
-                self._inheritance.why_unforkable("a hook of the collection", plugins=self._plugins)
-                or self._shared_ending()
-            )
-        for backend in {backend_of(device) for device in self._devices} if self._reason else ():
-            backend.give_up_contexts()  # Its lease is about to end.
-        return None if self._reason else Heritage(self._config)
+        self._may_not_bear_it(
+            self._inheritance.why_unforkable("a hook of the collection")
+            or self._scratch.why_unforkable()
+            or hooks.why_unforkable(self._config, self._scratch.folder_maker)
+        )
+        return Heritage(self._config)
 
     def serve(self, session: pytest.Session, heritage: Heritage, forks: socket.socket) -> None:
         serve(self._link.plan, forks, partial(self._begin_worker, session, heritage))
@@ -106,7 +113,7 @@ class Collector:
     def _preload(self) -> None:
         """It comes after the suite's own imports, so that the variables which they set are in time."""
         journal = self._config.stash[in_run.JOURNAL]
-        for name in self._setup.preload if not self._reason else ():
+        for name in self._setup.preload:
             self._collection.progress.begin(name)
             try:
                 if problem := self._setup.fatal_imports.get(name) or preload(name):
@@ -117,36 +124,27 @@ class Collector:
             self._look(f"preloading {name}")
 
     def _look(self, deed: str) -> None:
-        if not self._is_over and (reason := self._inheritance.look(deed)):
-            self._cannot_fork(reason)
+        if self.has_given_up and not self._is_over:
+            raise KeyboardInterrupt  # The suite has swallowed the first.
+        if not self._is_over:
+            self._cannot_fork(self._inheritance.look(deed))
 
     def _may_not_bear_it(self, reason: str | None) -> None:
         if reason and self._setup.insists:
             log.info("the workers are forked as asked, although %s", reason)
-        elif reason:
+        else:
             self._cannot_fork(reason)
 
-    def _cannot_fork(self, reason: str) -> None:
-        """It is said at once, so that early workers can collect beside this process."""
-        if not self._reason:
-            self._reason = reason
-            self._link.send(messages.Unforkable(reason))
-
-    def _note_a_scratch_folder(self, _event: str, _args: tuple[Any, ...]) -> None:
-        frame = sys._getframe(2).f_back
-        while frame and frame.f_globals.get("__name__") == "tempfile":
-            frame = frame.f_back
-        if frame and frame.f_code.co_filename.endswith("conftest.py"):
-            self._scratch_maker = self._scratch_maker or place_of(frame, self._config.rootpath)
-
-    def _shared_ending(self) -> str | None:
-        """Each worker calls ``pytest_sessionfinish``, so the first to leave would take away what the others need."""
-        for plugin in filter(_is_a_conftest, self._config.pluginmanager.get_plugins()):
-            starter = self._scratch_maker or (hasattr(plugin, "pytest_sessionstart") and "pytest_sessionstart")
-            if starter and hasattr(plugin, "pytest_sessionfinish"):
-                conftest = os.path.relpath(_file_of(plugin), self._config.rootpath)
-                return f"pytest_sessionfinish in {conftest} may undo what {starter} has set up for all workers"
-        return None
+    def _cannot_fork(self, reason: str | None) -> None:
+        if not reason:
+            return
+        if not self.has_given_up:
+            self.has_given_up = True
+            self._identity.close()
+            self._link.send(messages.Unforkable(reason, _projects_files(self._config)))
+            _compat.pose_as_an_xdist_worker(self._config, {"workerid": "gw0", "workercount": 1})  # It writes no report.
+            _compat.silence_the_terminal(self._config)
+        raise KeyboardInterrupt
 
 
 def collect_and_serve(link: Link, forks: socket.socket) -> None:
@@ -173,9 +171,15 @@ class _Serving:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         heritage = self._collector.finish()
         self._collection.announce(session)
-        if heritage:
-            self._collector.serve(session, heritage, self._forks)
+        self._collector.serve(session, heritage, self._forks)
         return True
+
+
+def _projects_files(config: pytest.Config) -> tuple[str, ...]:
+    """Those that have been imported, pytest's settings, and the folder that an installation changes."""
+    files = {str(vars(module).get("__file__")) for module in list(sys.modules.values()) if type(module) is ModuleType}
+    own = (file for file in files if file.startswith(f"{config.rootpath}/") and not is_installed(file))
+    return (*sorted(own), *[str(config.inipath)] * bool(config.inipath), sysconfig.get_path("purelib"))
 
 
 def _is_a_conftest(plugin: object) -> bool:

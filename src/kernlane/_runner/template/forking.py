@@ -3,9 +3,9 @@
 import gc
 import os
 import signal
-import socket
 from collections.abc import Callable
 from functools import partial
+from socket import socket  # Bound now: a suite may replace it, to forbid the network.
 
 from kernlane._os.processes import fork, keep
 from kernlane._plan import Plan
@@ -13,11 +13,11 @@ from kernlane._runner.protocol import orders
 from kernlane._runner.protocol.channel import Channel
 from kernlane._runner.protocol.link import Link
 
-Begin = Callable[[Link, socket.socket], None]
+Begin = Callable[[Link, socket], None]
 """The life of a new process, given its link, and the line on which it may serve as a template in turn."""
 
 
-def serve(plan: Plan, line: socket.socket, begin: Begin) -> None:
+def serve(plan: Plan, line: socket, begin: Begin) -> None:
     """Returns when the controller hangs up."""
     requests = Channel[None, orders.Setup](line)
     gc.freeze()  # Or else each fork's collector would touch, and so copy, every page.
@@ -25,11 +25,11 @@ def serve(plan: Plan, line: socket.socket, begin: Begin) -> None:
 
     def become_child(setup: orders.Setup, link: int, forks: int) -> None:
         signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
-        begin(Link(plan, setup, link), socket.socket(fileno=forks))
+        begin(Link(plan, setup, link), socket(fileno=forks))
 
     def become_keeper(setup: orders.Setup, link: int, keeper: int, forks: int) -> None:
         requests.close()
-        keep(partial(become_child, setup, link, forks), socket.socket(fileno=keeper), only_child=[link, forks])
+        keep(partial(become_child, setup, link, forks), socket(fileno=keeper), only_child=[link, forks])
 
     while setup := requests.receive():
         descriptors = requests.take_descriptors()  # A fourth is the lease, which the keeper and its child both hold.

@@ -2,12 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
 import pytest
+
+from kernlane._plugin.hook_owners import is_installed
 
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
 
@@ -31,7 +33,6 @@ class IdentityWatch(ExitStack):
         super().__init__()
         self._root, self._notice = config.rootpath, notice
         self._excused = {"_pytest", "pluggy", *plugins}
-        self._copying: tuple[FrameType | None, int] = (None, 0)
         os.environ.pop(WORKER_VARIABLE, None)  # That of an enclosing run.
         self._watch_the_environment(device_variables)
         self._watch(config, {"workerinput": property(self._get_workerinput, self._set_workerinput)})
@@ -45,20 +46,15 @@ class IdentityWatch(ExitStack):
 
         def get(environ: Any, name: str) -> Any:
             if name == WORKER_VARIABLE:
-                self._asked(name, _caller())
-            elif name in device_variables and (frame := _caller()) and self._copying != (frame, frame.f_lineno):
-                self._asked(name, None if "-packages/" in frame.f_code.co_filename else frame)
+                self._asked(name, caller())
+            elif name in device_variables and (frame := caller()) and not is_installed(frame.f_code.co_filename):
+                self._asked(name, frame)
             return usual.__getitem__(environ, name)
 
-        def iterate(environ: Any) -> Iterator[Any]:
-            if device_variables and (frame := _caller()):
-                self._copying = (frame, frame.f_lineno)
-            return usual.__iter__(environ)
-
-        self._watch(os.environ, {"__getitem__": get, "__iter__": iterate})
+        self._watch(os.environ, {"__getitem__": get})
 
     def _get_workerinput(self, config: object) -> Any:
-        self._asked("config.workerinput", _caller())
+        self._asked("config.workerinput", caller())
         if "workerinput" not in vars(config):
             raise AttributeError("'Config' object has no attribute 'workerinput'")
         return vars(config)["workerinput"]
@@ -75,7 +71,8 @@ def place_of(frame: FrameType, root: os.PathLike[str]) -> str:
     return f"{frame.f_code.co_filename.removeprefix(os.path.join(root, ''))}:{frame.f_lineno}"  # noqa: PTH118
 
 
-def _caller() -> FrameType | None:
+def caller() -> FrameType | None:
+    """The nearest frame that is neither Python's own nor Kernlane's."""
     frame: FrameType | None = sys._getframe()
     while frame and _package_of(frame) in _GO_BETWEENS:
         frame = frame.f_back

@@ -1,6 +1,7 @@
 """What a process has come to hold that its forks could not use, or would have to share."""
 
 import ctypes
+import fcntl
 import os
 import socket
 import stat
@@ -16,8 +17,8 @@ from kernlane._devices.backends.backend import Backend
 from kernlane._os.processes import children_of, fork, is_multiprocessings_own
 
 _OMP_PAUSE_HARD = 2
-# These only tidy up in the background, and a fork does without them.
-_HARMLESS_PACKAGES = ("tqdm",)
+# These only tidy up in the background or serve the main process, and a fork does without them.
+_HARMLESS_PACKAGES = ("tqdm", "pytest_rerunfailures")
 _HARMLESS_NATIVE_THREADS = ("jemalloc_bg_thd",)
 
 _Holding = tuple[str, int]
@@ -39,23 +40,19 @@ class Inheritance:
             self._device = f"{deed} {use}, which a fork can't use"
         return self._device
 
-    def why_unforkable(
-        self, deed: str, *, but_for: Collection[threading.Thread] = (), plugins: Collection[str] = ()
-    ) -> str | None:
-        """A thread of one of the packages `plugins` serves the main process, as it would under pytest-xdist."""
+    def why_unforkable(self, deed: str, *, but_for: Collection[threading.Thread] = ()) -> str | None:
         if device := self.look(deed):
             return device
         pause_openmp()
-        excused = (*_HARMLESS_PACKAGES, *plugins)
         threads = {thread.native_id: thread for thread in threading.enumerate()}
         for (kind, number), origin in self._new():
             if kind == "thread" and (thread := threads.get(number)):
-                if thread not in but_for and _package_of(thread) not in excused:
+                if thread not in but_for and _package_of(thread) not in _HARMLESS_PACKAGES:
                     return f"{origin} starts the thread {thread.name}, which a fork would lose"
             elif kind == "process" and (command := _command_of(number)):
                 return f"{origin} starts the process `{command}`, which all forks would share"
-            elif kind == "socket":
-                return f"{origin} opens a connection, which all forks would share"
+            elif kind in ("connection", "pipe"):
+                return f"{origin} opens a {kind}, which all forks would share"
         return self._native_threads(threads.keys())
 
     def _new(self) -> Iterator[tuple[_Holding, str]]:
@@ -91,12 +88,20 @@ def open_files() -> Iterator[tuple[int, os.stat_result]]:
             yield descriptor, os.fstat(descriptor)
 
 
+def access_of(descriptor: int) -> int:
+    return fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+
+
 def _holdings() -> list[_Holding]:
-    sockets = (status.st_ino for fd, status in open_files() if stat.S_ISSOCK(status.st_mode) and not _listens(fd))
+    """A pipe counts if both its ends are here, as in a queue. With one end, it leads to a process that counts."""
+    files = list(open_files())
+    sockets = (status.st_ino for fd, status in files if stat.S_ISSOCK(status.st_mode) and not _listens(fd))
+    ends = {(status.st_ino, access_of(fd)) for fd, status in files if stat.S_ISFIFO(status.st_mode)}
     return [
         *(("thread", int(number)) for number in os.listdir("/proc/self/task")),  # noqa: PTH208
         *(("process", pid) for pid in children_of(os.getpid())),
-        *(("socket", inode) for inode in sockets),
+        *(("connection", inode) for inode in sockets),
+        *(("pipe", inode) for inode, access in ends if access == os.O_RDONLY and (inode, os.O_WRONLY) in ends),
     ]
 
 

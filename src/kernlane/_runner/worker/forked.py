@@ -1,9 +1,9 @@
 """What a worker that is forked after collection must make its own, and what it must leave to the reporter."""
 
 import atexit
-import fcntl
 import gc
 import io
+import logging
 import os
 import random
 import stat
@@ -17,8 +17,9 @@ import pytest
 
 from kernlane import _compat
 from kernlane._plugin import in_run
+from kernlane._plugin.hook_owners import projects_plugins
 from kernlane._runner.protocol import orders
-from kernlane._runner.template.inheritance import open_files
+from kernlane._runner.template.inheritance import access_of, open_files
 from kernlane._runner.worker.setup import MAXFAIL
 
 _REPORT_HOOKS = {"pytest_runtest_logstart", "pytest_runtest_logreport", "pytest_runtest_logfinish"}
@@ -44,17 +45,21 @@ class Heritage:
         _compat.pose_as_an_xdist_worker(config, identity.workerinput)
         _compat.move_temporary_folders(config, identity.basetemp)
         _compat.silence_the_terminal(config)
+        needed = [session, *projects_plugins(config, *_REPORT_HOOKS)]
         for plugin in config.pluginmanager.get_plugins():
-            if _only_reports(config, plugin) and plugin is not session:
+            if _only_reports(config, plugin) and plugin not in needed:
                 _compat.unhook(config, plugin)
         config.stash.setdefault(MAXFAIL, config.option.maxfail)
         config.option.maxfail = session.testsfailed = 0
 
     def clean_up(self) -> None:
-        """Only what this worker has added: the rest is done once, by the process that collected."""
+        """What pytest and installed plugins have set up is left to the process that collected."""
+        plugins, own = self._config.pluginmanager, projects_plugins(self._config, "pytest_unconfigure")
+        others = [plugin for plugin in plugins.get_plugins() if plugin not in own]
+        plugins.subset_hook_caller("pytest_unconfigure", others)(config=self._config)
         self._cleanups.close()
         gc.collect()
-        _compat.raise_late_unraisables(self._config)
+        _compat.raise_late_exceptions(self._config)
         flush(self._writers)
 
 
@@ -77,7 +82,7 @@ def _separate_files(capture_files: Iterable[int]) -> None:
     for descriptor, status in list(open_files()):
         if capture := captures.get(_identity(status)):
             os.dup2(capture.fileno(), descriptor, os.get_inheritable(descriptor))
-        elif stat.S_ISREG(status.st_mode) and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+        elif stat.S_ISREG(status.st_mode) and access_of(descriptor) == os.O_RDONLY:
             own = os.open(f"/proc/self/fd/{descriptor}", os.O_RDONLY)
             os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
             os.dup2(own, descriptor, os.get_inheritable(descriptor))
@@ -94,13 +99,14 @@ def _forget_exit_functions() -> None:
     """One that was registered at import may delete what the other workers still use."""
     atexit._clear()
     _compat.forget_finalizers()
+    atexit.register(logging.shutdown)
     if multiprocessing := sys.modules.get("multiprocessing.util"):
         sys.modules["multiprocessing.process"]._children.clear()
         atexit.register(multiprocessing._exit_function)
 
 
 def _only_reports(config: pytest.Config, plugin: object) -> bool:
-    """Whether a plugin has made this object to write a report, believing this to be the main process.
+    """Whether an installed plugin has made this object to write a report, believing this to be the main process.
 
     The reporter's copy hears every test. Modules, conftests among them, stay in each worker, as under pytest-xdist.
     """

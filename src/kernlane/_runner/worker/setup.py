@@ -100,7 +100,8 @@ def run_backstage(link: Link, backstage: Backstage, plugins: Sequence[object]) -
     leave(0 if backstage.ending.is_orderly else code)
 
 
-def run_exit_functions() -> None:
+def run_exit_functions(*, joining: bool = True) -> None:
     """All of an ordinary exit but the teardown of the modules, which takes seconds once torch and CUDA are loaded."""
-    threading._shutdown()  # type: ignore[attr-defined]
+    if joining:
+        threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()

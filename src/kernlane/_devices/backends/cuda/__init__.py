@@ -52,10 +52,6 @@ class CudaBackend(Backend):
         # Once NVML has run, a fork's cuInit resets the driver's error log under its listeners.
         return "loads NVML" if _is_loaded("libnvidia-ml.so.1") else None
 
-    def give_up_contexts(self) -> None:
-        if driver := self.driver(only_if_loaded=True):
-            driver.reset_primary_contexts()
-
 
 def _is_loaded(soname: str) -> bool:
     try:

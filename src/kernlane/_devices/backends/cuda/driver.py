@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from ctypes import byref
 from types import FrameType
 
-from kernlane._os.log import log
-
 _LIBRARY = "libcuda.so.1"
 _NOT_INITIALIZED = 3
 # There is no context to ask, or the test left a stream capturing, which forbids a synchronise.
@@ -36,12 +34,6 @@ class CudaDriver:
 
     def has_context(self) -> bool:
         return bool(self._active_devices())
-
-    def reset_primary_contexts(self) -> None:
-        """Frees all that they hold, whichever libraries have retained them."""
-        for device in self._active_devices():
-            if code := self._cuda.cuDevicePrimaryCtxReset_v2(device):
-                log.info("the context on CUDA device %d could not be destroyed: %s", device, self.describe(code))
 
     def _active_devices(self) -> list[int]:
         """The devices whose primary context, the one that the CUDA runtime uses, exists in this process."""
