@@ -254,7 +254,7 @@ def test_once_overrides_a_doubt_and_each_overrides_none(project):
 def test_asking_which_device_matters_only_where_there_are_several(project, devices, reads, once):
     write_pair(project, f"K = 'KERNLANE_DEVICES'\nos.environ{reads}")
     run = project.run("--workers", "2", "--devices", f"cpu:{devices}x1GiB").expect(0)
-    assert ("reads KERNLANE_DEVICES" in run.notes) is not once
+    assert ("_DEVICES before any test" in run.notes) is not once
 
 
 def test_openmp_survives_the_fork(project):

@@ -128,14 +128,15 @@ def test_an_error_beside_early_workers_has_the_tests_collected_again_alone():
     assert (run.verdicts, len(run.workers), run.stops) == ({"a.py": error}, 3, [])
 
 
-def test_a_test_that_a_worker_lacks_gets_another_worker():
-    run = PretendRun(workers=1, collect="each")
-    run.collect(listing("a"), run.workers[0])
-    for worker in range(2):
+def test_a_test_that_an_early_worker_lacks_gets_another_worker():
+    run = PretendRun(collect="each", resources=TWO_EARLY)
+    run.hear(run.workers[1], messages.Ready())
+    run.collect(listing("a", "b"), run.workers[0])
+    for worker in (1, 2):
         assert not run.verdicts
-        run.run_test(run.workers[worker], Outcome.ERROR, cause=Cause.NOT_COLLECTED, retiring=True)
+        test = run.run_test(run.workers[worker], Outcome.ERROR, cause=Cause.NOT_COLLECTED, retiring=True)
         run.exit(run.workers[worker])
-    assert run.verdicts["a"].outcome is Outcome.ERROR
+    assert run.verdicts[test].outcome is Outcome.ERROR
 
 
 @pytest.mark.parametrize(
