@@ -134,7 +134,7 @@ class Dispatcher:
             if self._tests.scheduler.done and not self._tests.scheduler.expects_more:
                 self._dismiss()  # Whatever still precompiles has no test waiting for it.
         if self.phase is Phase.DISMISSING and all(each.overdue and each.excused for each in self._workers.values()):
-            self._close()  # Those that were killed have nothing more to do, though a driver takes its time over them.
+            self._close()  # They have nothing more to do, though a driver takes its time over them.
 
     def _schedule(self, tick: events.Tick) -> None:
         if self._tests.is_stopping:
@@ -180,7 +180,8 @@ class Dispatcher:
 
     def _hear_while_ending(self, peer: Worker | Template, message: messages.Message) -> None:
         if isinstance(message, messages.Leaving):
-            peer.excused = True
+            peer.excused = self.has_news = True
+            peer.overdue = "has left" if isinstance(peer, Worker) else peer.overdue
             peer.clock.allow(0, self._now)
         elif isinstance(message, messages.Stopping):
             peer.clock.allow(TEARDOWN_SECONDS, self._now)
@@ -196,6 +197,8 @@ class Dispatcher:
             case messages.Enough():
                 log.info("pytest wants no more tests")
                 self._tests.is_stopping = True
+            case messages.Leaving() if isinstance(reporter, Worker):
+                pass  # Its exit is still waited for, since its context takes up room until then.
             case messages.Leaving():
                 self._stop(reporter, None)
                 reporter.clock.allow(0, self._now)

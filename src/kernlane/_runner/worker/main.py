@@ -54,6 +54,7 @@ def work_in_a_fork(
         config.hook.pytest_sessionfinish(session=session, exitstatus=session.exitstatus)
     heritage.clean_up()
     run_exit_functions()
+    link.send(messages.Leaving())
     leave(0)
 
 
