@@ -47,10 +47,9 @@ class _Finder:
         return None
 
 
-def install(description: str) -> set[str]:
-    """Follow the file that `imports.describe_imports` wrote. Returns the top-level names that the build provides."""
+def install(description: str) -> None:
+    """Follow the file that `imports.describe_imports` wrote."""
     with open(description, "rb") as file:  # noqa: PTH123
         imports = json.load(file)
     sys.meta_path.insert(0, _Finder(imports["homes"], imports["sources"], imports["insisted"]))
     sys.path += [folder for folder in imports["fallback"] if folder not in sys.path]
-    return set(imports["homes"])

@@ -64,16 +64,11 @@ def _project() -> Project:
 
 
 def _run(words: Sequence[str]) -> int:
-    from kernlane._runner.launch import Launch
-
     request, project = parse_run(words), _project()
-    with Launch() as launch:
-        if not request.coverage:  # Its recording has to start with the process.
-            launch.start_early()
-        from kernlane._commands.run.steps import run
+    from kernlane._commands.run.steps import run
 
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        code = run(project, request, launch)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    code = run(project, request)
     gc.freeze()  # Python would search all that is left for cycles as it exits.
     return code
 

@@ -5,23 +5,15 @@ from kernlane._model.errors import ExitCode, UsageError
 from kernlane._os.files import in_use, remove
 from kernlane._util.text import say
 
+_LEARNED = ("history.json", "history.damaged", "dependencies.json", "compiled.json", "collection.json")
+
 
 def clean(project: Project, *, history: bool) -> int:
     """Delete the builds and the reports, and with `history` that too."""
     state = project.state
     if any(map(in_use, [*state.glob("runs/*"), *state.glob("build/*"), *state.glob("bench")])):
         raise UsageError(f"a run is using {state}. Let it finish, or stop it, and clean again.")
-    names = [
-        "bench",
-        "build",
-        "out",
-        "runs",
-        *(
-            ["history.json", "history.damaged", "dependencies.json", "compiled.json", "collection.json"]
-            if history
-            else []
-        ),
-    ]
+    names = ["bench", "build", "out", "runs", *(_LEARNED if history else ())]
     found = [name for name in names if (state / name).exists()]
     for name in found:
         remove(state / name)

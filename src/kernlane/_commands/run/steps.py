@@ -35,7 +35,6 @@ from kernlane._plan import Plan
 from kernlane._reports import folder, terminal
 from kernlane._reports.secrets import without_secrets
 from kernlane._reports.wording import describe_counts
-from kernlane._runner.launch import Launch
 from kernlane._selection.examples import Examples, find_examples
 from kernlane._selection.listed import Listed
 from kernlane._selection.paths import select_paths
@@ -45,7 +44,7 @@ from kernlane._state.results_file import read_results
 from kernlane._util.text import say
 
 
-def run(project: Project, request: RunRequest, launch: Launch) -> int:
+def run(project: Project, request: RunRequest) -> int:
     """Whatever goes wrong on the way, the reports are written, and say what did."""
     out = (request.out or project.state / "out" / folder_name("default", request.shard)).absolute()
     named = request.rerun_failed or request.tests_of
@@ -56,7 +55,7 @@ def run(project: Project, request: RunRequest, launch: Launch) -> int:
     with command_log(out, "run", request), Interruptions(request.time_limit).watching() as interruptions:
         steps = _Run(project, request, out, interruptions)
         try:
-            steps.run(launch, earlier)
+            steps.run(earlier)
         except KernlaneError as error:
             steps.fail(error)
         except Exception as error:
@@ -86,7 +85,7 @@ class _Run:
         shard = Shard(*request.shard) if request.shard else None
         self.results = Results(ExitCode.OK, seed=request.seed, size=self._size, origin=self._origin, shard=shard)
 
-    def run(self, launch: Launch, earlier: Results | None) -> None:
+    def run(self, earlier: Results | None) -> None:
         project, request = self._project, self._request
         paths = select_paths(project, request.paths, request.dirs)
         examples = self._find_examples()
@@ -123,7 +122,7 @@ class _Run:
             )
             staged = built.stage.sources if built.stage else {}
             measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
-            self._test(launch, plan, built, measurement)
+            self._test(plan, built, measurement)
             self._remember(history)
             if measurement and self._merge_coverage(measurement):
                 if snapshot:
@@ -198,13 +197,11 @@ class _Run:
 
     # Testing
 
-    def _test(self, launch: Launch, plan: Plan, built: Built, measurement: Measurement | None) -> None:
+    def _test(self, plan: Plan, built: Built, measurement: Measurement | None) -> None:
         env = environment_for(plan, built)
         if measurement:
             env = measurement.environment(self._project.settings.coverage, env, for_a_map=makes_a_map(self._request))
-        tested, account = run_tests(
-            launch, plan, env, self._interruptions, measurement.absorb if measurement else lambda: None
-        )
+        tested, account = run_tests(plan, env, self._interruptions, measurement.absorb if measurement else lambda: None)
         self._interruptions.stop_clock()
         log.info("the tests ended: %d selected, and left out: %s", len(account.selected), account.left_out or "none")
         tests = tuple(

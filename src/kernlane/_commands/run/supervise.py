@@ -2,13 +2,13 @@
 
 import signal
 from collections.abc import Callable, Mapping
+from contextlib import closing
 
 from kernlane._model.errors import Cancelled, ExitCode, TimeLimitReached
 from kernlane._model.results import Key, Outcome, Results, Verdict
 from kernlane._os import processes
 from kernlane._os.signals import OUT_OF_TIME, Interruptions
 from kernlane._plan import Plan
-from kernlane._runner.launch import Launch
 from kernlane._selection.listed import Listed
 from kernlane._state.journal import JournalReader, JournalState
 from kernlane._util.text import plural
@@ -23,13 +23,13 @@ _PYTESTS_REASONS: dict[int, str] = {
 
 
 def run_tests(
-    launch: Launch, plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], None]
+    plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], None]
 ) -> tuple[Results, JournalState]:
     """`chore` is called now and then while the tests run."""
     plan.save()
     interruption, journal = None, JournalReader(plan.journal)
     oom_kills = processes.oom_kills()
-    pytest = launch.go(plan.file, env)
+    pytest = processes.start(processes.python_command("kernlane._runner.main", str(plan.file)), env)
     try:
         while not _has_ended(pytest, interruptions):
             chore()
@@ -39,7 +39,8 @@ def run_tests(
         pytest.signal(OUT_OF_TIME if isinstance(error, TimeLimitReached) else signal.SIGINT)
         if not pytest.wait(_WIND_DOWN_SECONDS):
             pytest.signal(signal.SIGKILL)
-    status = pytest.status()
+    with closing(pytest):
+        status = pytest.status()
     death = processes.describe_exit(status, out_of_memory=processes.oom_kills() > oom_kills)
     account = journal.catch_up(over=True)
     if interruption:
