@@ -178,6 +178,16 @@ def test_a_cancel_waits_only_for_a_worker_that_is_tearing_down(heeds):
     assert (run.verdicts, run.stops) == ({}, [])
 
 
+def test_a_cancelled_runs_summary_does_not_wait_for_a_context_to_be_freed():
+    run = collected("a")
+    run.start(worker := run.workers[0])
+    run.event(events.Interrupted(out_of_time=False))
+    run.hear(worker, messages.Stopping(2, "KeyboardInterrupt"))
+    assert not run.sent(REPORTER, orders.Finish)
+    run.hear(worker, messages.Leaving())
+    assert (run.sent(REPORTER, orders.Finish), run.dispatcher.is_over) == ([orders.Finish("cancelled")], False)
+
+
 def test_the_loss_of_the_reporter_ends_the_run_and_is_never_green():
     run = collected("a")
     run.start(run.workers[0])

@@ -47,7 +47,7 @@ class Enough:
 
 @dataclass(frozen=True)
 class Leaving:
-    """pytest is ending, and will give its own exit code."""
+    """The reporter's pytest is ending and will give its own exit code, or a forked worker has only its exit left."""
 
 
 # From any process that collects
