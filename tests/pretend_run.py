@@ -35,7 +35,10 @@ class PretendRun:
     # What happens
 
     def event(self, event):
-        self.actions += self.dispatcher.handle(event, self.now)
+        self.actions += (actions := self.dispatcher.handle(event, self.now))
+        for action in actions:
+            if isinstance(action, events.Send) and isinstance(order := action.order, orders.Introduce):
+                self.event(events.Heard(action.peer, messages.Introduced(order.worker, {"workerid": order.name})))
 
     def tick(self, seconds=0.0):
         self.now += seconds
@@ -55,7 +58,7 @@ class PretendRun:
 
     def collect(self, tests, peer=REPORTER, **ready):
         if peer == REPORTER:
-            self.hear(peer, messages.Configured(Path("/tmp"), ({"workercount": 2},)))
+            self.hear(peer, messages.Configured(Path("/tmp")))
         self.hear(peer, messages.Ready(tests, **ready))
 
     def start(self, worker, limit=600):

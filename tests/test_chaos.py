@@ -61,11 +61,13 @@ def test_one_verdict_each_and_the_innocents_coverage_whole(project, seed):
         kill_a_worker(project, started.process, chance)
     run = started.finish().expect(1)
 
-    assert sorted(run.outcomes) == sorted(f"test_it[{i}]" for i in range(TESTS))
-    counts = Counter(run.outcomes.values())
+    entries = run.results["tests"]
+    outcomes = [(each["id"].rpartition("::")[2], each["outcome"]) for each in entries if not each["runs_with"]]
+    assert sorted(name for name, _ in outcomes) == sorted(f"test_it[{i}]" for i in range(TESTS))
+    counts = Counter(each["outcome"] for each in entries)  # A kill may also land in a module's teardown.
     assert set(counts) == {"passed", "crashed"}
     assert counts["crashed"] <= KILLS
     assert len(project.log) == len(set(project.log)), "no test ran twice"
-    passed = {i for i in range(TESTS) if run.outcomes[f"test_it[{i}]"] == "passed"}
+    passed = {i for i in range(TESTS) if (f"test_it[{i}]", "passed") in outcomes}
     assert all(passed <= language for language in bodies(run.covered))
     print(f"seed {seed}: {counts['crashed']} crashed")

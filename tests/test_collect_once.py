@@ -58,7 +58,7 @@ def test_the_suites_hooks_see_one_session_with_real_items(project):
 
 
 def test_what_a_fork_inherits_is_its_own_or_is_left_alone(project):
-    project.configure("[tool.pytest.ini_options]\npythonpath = ['site-packages']")
+    project.configure("[tool.kernlane]\nrechecks = 0\n[tool.pytest.ini_options]\npythonpath = ['site-packages']")
     project.write(
         {"data.txt": "abc", "site-packages/logger.py": LOGGER},
         conftest="pytest_plugins = ['logger']",

@@ -109,7 +109,7 @@ COUNTED = """
 
 def test_rounds_repeat_the_kernel_against_one_reference(project):
     project.write(test_a=COUNTED)
-    project.run("--rounds", "5").expect(1, "This was round 3 of 5.")
+    project.run("--rounds", "5", "--workers", "1").expect(1, "This was round 3 of 5.")
     assert project.log == ["golden", "kernel", "kernel", "kernel"]
 
 

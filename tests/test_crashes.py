@@ -64,7 +64,9 @@ def test_in_a_fixture(project, scope, body):
     fixture = f"import os, pytest\n@pytest.fixture(scope={scope!r})\ndef fatal(): {body}"
     project.write(test_a=f"{fixture}\ndef test_guilty(fatal): pass", test_b="def test_after(): pass")
     run = project.run("--workers", "1", "--", "--junitxml=own.xml").expect(1)
-    assert run.outcomes == {"test_guilty": "crashed", "test_after": "passed"}
+    is_the_fixtures = scope == "module" and body.startswith("yield")
+    guilty = {"fatal (teardown)": "crashed", "test_guilty": "passed"} if is_the_fixtures else {"test_guilty": "crashed"}
+    assert run.outcomes == {**guilty, "test_after": "passed"}
 
 
 @pytest.mark.parametrize(("file", "blamed"), [("b/test_b.py", "b/test_b.py"), ("b/conftest.py", "b")])

@@ -27,7 +27,7 @@ def test_sizes(text, size):
         ("cuda", {"CUDA_VISIBLE_DEVICES": "GPU-bb"}, "0 GPU-bb"),
         ("cuda", {"CUDA_VISIBLE_DEVICES": "0", "STANDIN_CUDA_REVERSED": "1"}, "0 GPU-bb"),
         ("cuda", {"CUDA_VISIBLE_DEVICES": "MIG-bbbb", "STANDIN_MIG": "1"}, "0 MIG-bb"),
-        ("auto", {"CUDA_VISIBLE_DEVICES": "7,0"}, "0 "),
+        ("auto", {"CUDA_VISIBLE_DEVICES": "-1"}, "0 "),
         ("cpu", {}, "0 "),
         ("none", {}, " "),
     ],

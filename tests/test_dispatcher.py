@@ -93,6 +93,8 @@ def test_a_retry_is_a_fork_and_keeps_the_first_attempt():
     run.run_test(run.workers[0], Outcome.FAILED)
     assert run.verdicts["a"].outcome is Outcome.FAILED, "it stands if the retry never runs"
     assert not run.sent(REPORTER, orders.ReplayTest)
+    run.exit(run.workers[0])
+    run.tick()
     run.run_test(run.workers[1])
     assert (run.verdicts["a"].flaky, len(run.verdicts["a"].attempts)) == (True, 1)
     assert [spawn.parent for spawn in run.spawned()] == [REPORTER, REPORTER]
@@ -105,7 +107,7 @@ def test_a_retry_is_a_fork_and_keeps_the_first_attempt():
 def test_only_a_lack_of_memory_on_a_shared_device_is_rerun_alone(cause, shared, again):
     run = collected("a", others=[Claim(("cpu-0",), State.BUSY, 0.0)] * shared)
     run.run_test(run.workers[0], Outcome.FAILED, cause=cause)
-    assert ("a" not in run.verdicts) is again
+    assert run.verdicts["a"].reran_alone is again
     assert [claim.exclusive for claim in run.dispatcher.queue()] == [True] * again
 
 
@@ -117,7 +119,7 @@ def test_a_death_for_want_of_memory_counts_too(report, again):
     run = collected("a", others=[Claim(("cpu-0",), State.BUSY, 0.0)])
     run.start(run.workers[0])
     run.exit(run.workers[0], -signal.SIGKILL, **report)
-    assert ("a" not in run.verdicts) is again
+    assert run.verdicts["a"].reran_alone is again
 
 
 def test_nothing_starts_after_a_failure_until_pytest_has_had_its_say():

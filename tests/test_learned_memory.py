@@ -36,7 +36,7 @@ def test_out_of_memory_while_sharing_is_rerun_alone_and_learned(project):
     flags = ("--devices", "cpu:1x500MiB", "--workers", "2")
     first = project.run(*flags).expect(0, "2 passed", "was rerun alone").tests.values()
     assert sorted(entry["reran_alone"] for entry in first) == [False, True]
-    assert not any(entry["flaky"] or entry["attempts"] for entry in first)
+    assert all(not entry["flaky"] and len(entry["attempts"]) == entry["reran_alone"] for entry in first)
     assert all(290 * MIB < entry["peak_memory"] < 400 * MIB for entry in first)
     second = project.run(*flags).expect(0).tests.values()
     assert not any(entry["reran_alone"] for entry in second)

@@ -65,7 +65,7 @@ def test_each_failure_has_a_command_that_repeats_it(project):
     assert (f"to reproduce: {command}" in run.output, command in (run.out / "summary.md").read_text()) == (True, True)
     manual, first = run.tests["test_manual"]["command"], [line for line in project.log if "broken" in line]
     assert project.kernlane(*shlex.split(command)[1:]).outcomes == {BROKEN: "failed"}
-    assert project.log[-1:] == first
+    assert {project.log[-1]} == set(first)
     assert project.kernlane(*shlex.split(manual)[1:]).outcomes == {"test_manual": "failed"}
 
 

@@ -85,4 +85,4 @@ def test_a_test_that_leaves_the_cache_off_affects_only_its_own_file(project):
         test_c="import tilelang\ndef test_after_the_fixture(): assert not tilelang.is_cache_enabled()",
     )
     run = project.run("--workers", "1").expect(0, "5 passed")
-    assert run.notes == "a test in test_a.py left TileLang's cache off. It was switched on for other files."
+    assert run.tests["test_careless"]["left_behind"] == ["TileLang's cache"]

@@ -4,6 +4,7 @@ import io
 import unittest
 import weakref
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -20,6 +21,8 @@ def check(session: pytest.Session) -> None:
     config = session.config
     needed: dict[str, tuple[object, str]] = {
         "Session._setupstate": (getattr(session, "_setupstate", None), "teardown_exact"),
+        "SetupState": (getattr(session, "_setupstate", None), "stack"),
+        "FixtureDef": (pytest.FixtureDef, "finish"),
         "PytestPluginManager": (config.pluginmanager, "_importconftest"),
         "HookCaller": (config.hook.pytest_runtest_logreport, "_remove_plugin"),
         "Config": (config, "known_args_namespace"),
@@ -46,9 +49,36 @@ def early_options(config: pytest.Config) -> Any:
     return config.known_args_namespace
 
 
-def tear_down_for(session: pytest.Session, following: pytest.Item | None) -> None:
-    """Finish the shared fixtures that `following` does not use."""
-    session._setupstate.teardown_exact(following)
+def take_teardowns_over(session: pytest.Session, tear_down: Callable[[pytest.Item | None], None]) -> None:
+    """`tear_down` is called in place of pytest's own teardown of the fixtures, with the test that comes next."""
+    vars(session._setupstate)["teardown_exact"] = tear_down
+
+
+def tear_down_for(session: pytest.Session, kept: object) -> None:
+    """Finish all but the fixtures of `kept` and of its parents."""
+    state: Any = session._setupstate
+    type(state).teardown_exact(state, kept)
+
+
+def is_set_up_beyond(session: pytest.Session, kept: pytest.Item | None) -> bool:
+    """Whether `tear_down_for` would have anything to do."""
+    return not session._setupstate.stack.keys() <= set(kept.listchain() if kept else ())
+
+
+def wrap_fixture_teardowns(around: Callable[[pytest.FixtureDef[Any], Callable[[], None]], None]) -> None:
+    """No hook comes before a fixture's teardown. `around` is given the fixture, and a function that does it."""
+    finish = pytest.FixtureDef.finish
+
+    def finish_within(fixturedef: pytest.FixtureDef[Any], request: Any) -> None:
+        __tracebackhide__ = True
+        around(fixturedef, partial(finish, fixturedef, request))
+
+    pytest.FixtureDef.finish = finish_within  # type: ignore[method-assign, assignment]
+
+
+def shared_fixtures_of(item: pytest.Item) -> set[str]:
+    definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+    return {name for name, overrides in definitions.items() if overrides and overrides[-1].scope != "function"}
 
 
 def wrap_conftest_imports(plugins: pytest.PytestPluginManager, before: Callable[[Path], None]) -> None:
@@ -142,14 +172,29 @@ def xdist_distribution(config: pytest.Config) -> str:
     return str(getattr(config.known_args_namespace, "dist", "no"))
 
 
-def workerinput(config: pytest.Config, number: int, count: int, run: str) -> dict[str, object]:
-    """What xdist tells a worker, with whatever the suite adds to that through xdist's hook."""
-    inputs = {"workerid": (name := f"gw{number}"), "workercount": count, "testrunuid": run}
+def node_comes_up(config: pytest.Config, name: str, count: int, run: str) -> Any:
+    """What stands for a worker in xdist's hooks. They may add to its ``workerinput``."""
+    inputs = {"workerid": name, "workercount": count, "testrunuid": run}
+    node = _Node(workerinput=inputs, workerinfo={"id": name}, config=config, gateway=SimpleNamespace(id=name))
     if hasattr(config.hook, "pytest_configure_node"):
-        config.hook.pytest_configure_node(
-            node=SimpleNamespace(workerinput=inputs, config=config, gateway=SimpleNamespace(id=name))
-        )
-    return inputs
+        config.hook.pytest_configure_node(node=node)
+        config.hook.pytest_testnodeready(node=node)
+    return node
+
+
+def node_goes_down(node: Any, workeroutput: Mapping[str, object] | None, error: str | None) -> None:
+    """As under xdist, a worker that has crashed has no ``workeroutput``."""
+    if workeroutput is not None:
+        node.workeroutput = dict(workeroutput)
+    if hasattr(node.config.hook, "pytest_testnodedown"):
+        node.config.hook.pytest_testnodedown(node=node, error=error)
+
+
+class _Node:
+    """Unlike a SimpleNamespace, it can be a key."""
+
+    def __init__(self, **attributes: object) -> None:
+        vars(self).update(attributes)
 
 
 def pose_as_an_xdist_worker(config: pytest.Config, inputs: Mapping[str, object]) -> None:

@@ -12,6 +12,7 @@ from kernlane._cli import nox_internals
 from kernlane._cli.invocation import call_kernlane, flags
 from kernlane._cli.lane_venv import shared_python
 from kernlane._cli.parser import parser_for, split_at_dashes
+from kernlane._config import state_folder
 from kernlane._config.lanes import ATTRIBUTE, DEFAULT_RUNNER, Lane, folder_name
 from kernlane._config.settings import load_project
 from kernlane._model.errors import ExitCode, KernlaneError, UsageError
@@ -87,7 +88,8 @@ class _Command:
     pytest_args: Sequence[str]
 
     def flags(self, shard: tuple[int, int] | None = None) -> list[str]:
-        out = str(self.options.get("out", f".kernlane/out/{self.lane}"))
+        state = state_folder.state_elsewhere(Path.cwd().resolve(), os.environ) or state_folder.NAME
+        out = str(self.options.get("out", f"{state}/out/{self.lane}"))
         return flags({**self.options, "out": folder_name(out, shard)})
 
     def register(self, about: Lane, tags: Sequence[str], default: bool) -> None:

@@ -98,7 +98,8 @@ int nvmlDeviceGetComputeMode(uintptr_t handle, unsigned *mode) {
 }
 
 int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, Memory *memory) {
-  const unsigned long long total = 16ull << 30, used = user().used;
+  const unsigned long long gib = handle == 'a' ? 16 : setting("STANDIN_LATER_GIB", 16);
+  const unsigned long long total = gib << 30, used = user().used;
   *memory = (Memory){memory->version, total, 0, total - used, used};
   return handle ? SUCCESS : INVALID_ARGUMENT;
 }

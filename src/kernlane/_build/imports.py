@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernlane._build.stage import Stage
 from kernlane._model.errors import BuildError
+from kernlane._util import unmocked
 
 
 def describe_imports(root: Path, stage: Stage | None, path: Path, *, insist: bool) -> dict[str, str]:
@@ -32,7 +33,7 @@ def describe_imports(root: Path, stage: Stage | None, path: Path, *, insist: boo
 
 
 def mapped_files() -> set[str]:
-    lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+    lines = os.fsdecode(unmocked.read("/proc/self/maps")).splitlines()
     return {line[line.index("/") :] for line in lines if "/" in line}
 
 

@@ -6,7 +6,6 @@ A command is imported only when it is chosen, since together they take half a se
 import argparse
 import gc
 import io
-import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -15,24 +14,26 @@ from pathlib import Path
 from kernlane._cli.parser import parse_bench, parse_command, parse_lease, parse_repro, parse_run, parser_for
 from kernlane._config.settings import Project, load_project
 from kernlane._model.errors import ExitCode, KernlaneError
+from kernlane._os.machine import as_a_broken_machine, open_standard_streams
 from kernlane._util.text import print_error, say
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # A run's verdicts are many, and none is garbage.
 
 
 def main(args: Sequence[str] | None = None) -> int:
+    open_standard_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A test's id must not fail the run in an ASCII locale.
     try:
         return int(_dispatch(sys.argv[1:] if args is None else args))
-    except KernlaneError as error:
-        print_error(str(error))
-        return int(error.exit_code)
     except KeyboardInterrupt:
         return int(ExitCode.INTERRUPTED)
-    except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return int(ExitCode.INTERRUPTED)
+    except (KernlaneError, OSError) as error:
+        if not (known := error if isinstance(error, KernlaneError) else as_a_broken_machine(error)):
+            raise
+        if not isinstance(error, BrokenPipeError):  # Under `| head`, other commands end without a word too.
+            print_error(str(known))
+        return int(known.exit_code)
 
 
 def _dispatch(args: Sequence[str]) -> int:

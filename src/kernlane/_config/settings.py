@@ -1,16 +1,19 @@
 """The project and its settings, from ``[tool.kernlane]`` in ``pyproject.toml``."""
 
+import os
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kernlane._config.toml import Bytes, Function, Ids, PathName, Paths, Phrases, Share, Variable, read_table
-from kernlane._model.errors import UsageError
+from kernlane._config import state_folder
+from kernlane._config.toml import Bytes, Count, Function, Ids, PathName, Paths, Phrases, Share, Variable, read_table
+from kernlane._model.errors import MissingError, UsageError
 from kernlane._model.request import Collect
 from kernlane._model.units import MIB
+from kernlane._os.files import write_atomically
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -91,6 +94,7 @@ class Settings:
     requirements: tuple[str, ...] = ()
     check_launches: bool = True
     collect: Collect = "auto"
+    rechecks: Count = Count(3)
     environment: EnvironmentSettings = EnvironmentSettings()
     build: BuildSettings = BuildSettings()
     coverage: CoverageSettings = CoverageSettings()
@@ -106,26 +110,33 @@ class Project:
     root: Path
     settings: Settings = Settings()
     pyproject: Mapping[str, Any] = field(default_factory=dict)
+    state_elsewhere: Path | None = None
 
     @property
     def state(self) -> Path:
         """Where builds, history and reports live."""
-        return self.root / ".kernlane"
+        return self.state_elsewhere or self.root / state_folder.NAME
 
     @property
     def uses_scikit_build(self) -> bool:
         return str(self.pyproject.get("build-system", {}).get("build-backend", "")).startswith("scikit_build_core")
 
     def create_state(self) -> None:
-        self.state.mkdir(exist_ok=True)
+        self.state.mkdir(parents=True, exist_ok=True)
+        if not os.access(self.state, os.R_OK | os.W_OK | os.X_OK):
+            raise MissingError(
+                f"{self.state} can't be written, as happens after a run by another user. "
+                f"Change its owner, or set {state_folder.VARIABLE} to a folder of your own."
+            )
         if not (ignore := self.state / ".gitignore").exists():
-            ignore.write_text("*\n")
+            write_atomically(ignore, "*\n")
 
 
 def load_project(start: Path) -> Project:
     """The project that `start` is in: the nearest folder that looks like a root, or else `start` itself."""
     start = start.resolve()
-    return project_at(next(filter(_is_root, (start, *start.parents)), start))
+    project = project_at(next(filter(_is_root, (start, *start.parents)), start))
+    return replace(project, state_elsewhere=state_folder.state_elsewhere(project.root, os.environ))
 
 
 def project_at(root: Path) -> Project:

@@ -20,6 +20,7 @@ PathName = NewType("PathName", str)
 Paths = NewType("Paths", tuple[str, ...])
 Phrases = NewType("Phrases", tuple[str, ...])
 Share = NewType("Share", float)
+Count = NewType("Count", int)
 
 _T = TypeVar("_T")
 
@@ -58,6 +59,7 @@ _KINDS: dict[object, tuple[str, Callable[[object], bool]]] = {
     str: ("a string in quotes", _is_string),
     bool: ("true or false, without quotes", lambda value: isinstance(value, bool)),
     int: ("a whole number from 1 up, without quotes", lambda value: type(value) is int and value > 0),
+    Count: ("a whole number from 0 up, without quotes", lambda value: type(value) is int and value >= 0),
     float: ("a number from 0 up, without quotes", _number(lambda number: number >= 0)),
     Share: ("a number above 0 and at most 1, such as 0.5", _number(lambda number: 0 < number <= 1)),
     PathName: ("a path in quotes", _is_string),

@@ -6,17 +6,17 @@ ruin its database, earlier tests' lines included. So each save moves the new lin
 
 import ctypes
 import functools
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from kernlane._coverage import sigterm
 from kernlane._impact.reads import Reads
+from kernlane._util import unmocked
 
 if TYPE_CHECKING:
     from coverage import Coverage
@@ -48,7 +48,8 @@ class _Recorder:
     def save(self) -> None:
         with sigterm.deferred():
             self._flush()
-            self._unsaved().unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                unmocked.os.unlink(self._unsaved())
 
     def collect(self, path: str) -> None:
         """What has run so far is put down to what was being collected until now."""
@@ -77,13 +78,13 @@ class _Recorder:
                 new[file] = sorted(lines)
                 logged |= lines
         if new:
-            with (self._folder / "python" / f"{os.getpid()}.log").open("ab", buffering=0) as log:
-                log.write(b"\n" + json.dumps(new).encode())
+            log = self._folder / "python" / f"{unmocked.os.getpid()}.log"
+            unmocked.write(log, b"\n" + unmocked.json.dumps(new).encode(), os.O_APPEND)
         if files:
             data.erase()
 
     def _unsaved(self) -> Path:
-        return self._folder / "unsaved" / str(os.getpid())
+        return self._folder / "unsaved" / str(unmocked.os.getpid())
 
 
 _recorder: _Recorder | None = None
@@ -156,4 +157,4 @@ def _report_lines_again() -> None:
 
 
 def _write(path: Path, sentence: str) -> None:
-    path.write_bytes(sentence.encode(errors="backslashreplace"))
+    unmocked.write(path, sentence.encode(errors="backslashreplace"), os.O_TRUNC)

@@ -1,11 +1,13 @@
 """A device, and what a test needs of one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kernlane._model.targets import Target, parse_target
 from kernlane._model.units import format_bytes
 from kernlane._util.text import plural
+
+IDS = "KERNLANE_DEVICES"
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,15 @@ def why_never(need: Need, devices: Sequence[Device]) -> str | None:
     return f"needs {wanted}, but there is only {', '.join(map(str, devices))}."
 
 
+def pinned_in(env: Mapping[str, str], devices: Sequence[Device]) -> Pin:
+    """Those of `devices` to which `pinned_environment` has pinned `env`."""
+    return tuple(device for name in env.get(IDS, "").split(",") for device in devices if device.id == name)
+
+
 def pinned_environment(devices: Sequence[Device]) -> dict[str, str]:
     """Variables that show a process these devices and no others of their kind. CPU devices, or none, hide the GPUs."""
     variable = devices[0].variable if devices else Device.variable
     return {
-        "KERNLANE_DEVICES": ",".join(device.id for device in devices),
+        IDS: ",".join(device.id for device in devices),
         variable: ",".join(device.selector for device in devices if device.selector),
     }

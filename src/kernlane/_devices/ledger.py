@@ -21,7 +21,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernlane._devices.claims import EVERY_DEVICE, LEASE_PREFIX, Claim, State
-from kernlane._model.errors import UsageError
+from kernlane._model.errors import MissingError, UsageError
 from kernlane._os.files import locked, try_lock
 from kernlane._os.log import log_once
 
@@ -51,8 +51,9 @@ class Lease:
         if claims != self._claims:
             entries = [{**vars(claim), "label": claim.label[:_LONGEST_LABEL]} for claim in claims]
             content = json.dumps({"version": VERSION, "pid": os.getpid(), "claims": entries}).encode()
-            os.pwrite(self.descriptor, content, 0)
-            os.ftruncate(self.descriptor, len(content))
+            with _usable(self.path.parent):
+                os.pwrite(self.descriptor, content, 0)
+                os.ftruncate(self.descriptor, len(content))
             self._claims = claims
         elif any(claim.queued for claim in claims):
             os.utime(self.descriptor)
@@ -103,7 +104,8 @@ class Ledger:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def open(self) -> Lease:
-        lease = Lease(self.folder / f"{LEASE_PREFIX}{uuid.uuid4().hex}")
+        with _usable(self.folder):
+            lease = Lease(self.folder / f"{LEASE_PREFIX}{uuid.uuid4().hex}")
         self._own.add(lease.path.name)
         return lease
 
@@ -112,6 +114,17 @@ class Ledger:
         self._own.discard(lease.path.name)
         os.close(lease.descriptor)
         _read(lease.path)
+
+
+@contextmanager
+def _usable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MissingError(
+            f"no lease can be written in {folder}: {error.strerror}. "
+            "See to that, or set KERNLANE_LOCK_DIR to a folder that every user of these devices can write."
+        ) from error
 
 
 def _read(path: Path) -> list[Claim]:

@@ -1,7 +1,6 @@
 """Logs the files that a process imports, reads, or hands to a program, under the test file that it serves."""
 
 import hashlib
-import json
 import os
 import re
 import sys
@@ -19,6 +18,7 @@ from kernlane._impact.imports import watch_imports
 from kernlane._impact.includes import includes_of, is_c_like
 from kernlane._jits.libraries import COMPILERS
 from kernlane._util.audit import listen
+from kernlane._util.unmocked import json, write
 
 VARIABLE = "KERNLANE_COVERAGE_OWNER"
 """A name for the test file that this process and its children serve. Where it is unset, nothing is logged."""
@@ -198,9 +198,7 @@ class Reads:
         if entry not in self._seen:
             self._seen.add(entry)
             name = f"{COLLECTING if self.collected else self._owner}.{getpid()}"
-            log = os.open(f"{self._folder}/{name}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            os.write(log, json.dumps(entry).encode() + b"\n")
-            os.close(log)
+            write(f"{self._folder}/{name}", json.dumps(entry).encode() + b"\n", os.O_APPEND)
 
 
 def _can_be_followed(words: list[str], env: Mapping[str, str]) -> bool:

@@ -1,11 +1,11 @@
 """The form in which each library that compiles kernels is described."""
 
-from collections.abc import Callable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
+from typing import Any
 
-Note = Callable[[str], None]
-"""Adds a sentence to the run's summary."""
 WarmUp = Callable[[ModuleType], object]
 
 
@@ -27,6 +27,17 @@ class Query:
     @property
     def name(self) -> str:
         return f"{self.module}.{self.path}"
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """Something that holds for a whole process, and that a test may leave changed."""
+
+    name: str
+    get: Callable[[], Any]
+    set: Callable[[Any], object]
+    same: Callable[[Any, Any], bool] = operator.eq
+    """Whether two values come to the same, so that the change from one to the other is not worth a word."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,5 +71,5 @@ class Jit:
     """``module:function``, which attaches the library to the stand-in."""
     warm_up: WarmUp | None = None
     """Given the imported library, does work whose result forks inherit. It imports nothing, and may run in a thread."""
-    worker_guard: Callable[[ModuleType, Note], object | None] | None = None
-    """Given the imported library, makes a pytest plugin that keeps one test's changes to it from harming others."""
+    settings: Callable[[ModuleType], Iterable[Setting]] | None = None
+    """Given the imported library, lists what a test may leave changed in it, in the order in which to put it back."""

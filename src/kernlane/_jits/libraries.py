@@ -4,9 +4,8 @@ To support another library, describe it in a file beside this one, and add the d
 """
 
 import re
-import sys
 
-from kernlane._jits.description import Note, WarmUp
+from kernlane._jits.description import WarmUp
 from kernlane._jits.tilelang import TILELANG
 from kernlane._jits.torch import NUMPY_PREFIXES, TORCH
 from kernlane._jits.triton import TRITON
@@ -44,9 +43,3 @@ def affects_compiling(variable: str) -> bool:
 def warm_ups() -> list[tuple[str, WarmUp]]:
     """Pairs of a module's name, and work to do with the imported module before forking. A thread may do the work."""
     return [(jit.name, jit.warm_up) for jit in JITS if jit.warm_up]
-
-
-def worker_guards(note: Note) -> list[object]:
-    """The pytest plugins that a worker needs for the libraries that collection has imported."""
-    imported = [(jit, module) for jit in JITS if (module := sys.modules.get(jit.name))]
-    return [guard for jit, module in imported if jit.worker_guard and (guard := jit.worker_guard(module, note))]

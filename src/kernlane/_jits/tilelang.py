@@ -1,8 +1,9 @@
 """TileLang, with the TVM that it bundles."""
 
+from collections.abc import Iterator
 from types import ModuleType
 
-from kernlane._jits.description import Jit, Note, Query
+from kernlane._jits.description import Jit, Query, Setting
 from kernlane._jits.torch import TORCH
 
 _QUERIES = (
@@ -12,12 +13,11 @@ _QUERIES = (
 )
 
 
-def _guard_the_cache_switch(tilelang: ModuleType, note: Note) -> object | None:
-    from kernlane._jits.cache_switch import CacheSwitch  # It imports pytest.
-
-    if not {"is_cache_enabled", "enable_cache"} <= vars(tilelang).keys():
-        return None
-    return CacheSwitch("TileLang", tilelang.is_cache_enabled, tilelang.enable_cache, note)
+def _settings(tilelang: ModuleType) -> Iterator[Setting]:
+    """With the cache left off, whichever tests came next on that worker would compile afresh."""
+    if {"is_cache_enabled", "enable_cache", "disable_cache"} <= vars(tilelang).keys():
+        switch = {True: tilelang.enable_cache, False: tilelang.disable_cache}
+        yield Setting("TileLang's cache", tilelang.is_cache_enabled, lambda is_on: switch[bool(is_on)]())
 
 
 TILELANG = Jit(
@@ -29,5 +29,5 @@ TILELANG = Jit(
     compile_functions={"tilelang.jit.kernel": "JITKernel._compile_and_create_adapter"},
     queries=_QUERIES,
     adapter="kernlane._standin.adapters.tilelang:attach",
-    worker_guard=_guard_the_cache_switch,
+    settings=_settings,
 )

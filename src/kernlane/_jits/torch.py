@@ -3,6 +3,7 @@
 import sys
 
 from kernlane._jits.description import Jit, Query
+from kernlane._jits.torch_settings import torch_settings
 
 NUMPY_PREFIXES = ("OMP_", "MKL_", "OPENBLAS_", "KMP_", "NPY_")
 """NumPy and the thread pools under it read these as they load. Importing torch imports NumPy."""
@@ -47,4 +48,5 @@ TORCH = Jit(
     build_tools=("ninja",),
     queries=_QUERIES,
     after_wrapping=_tell_dynamo,
+    settings=torch_settings,
 )

@@ -19,6 +19,8 @@ class Cause(enum.Enum):
     """The driver reported an error, for which the device may be to blame."""
     NOT_COLLECTED = enum.auto()
     """The worker's own collection lacks the test."""
+    KILLED = enum.auto()
+    """Someone else has sent SIGKILL."""
     OTHER = enum.auto()
 
 

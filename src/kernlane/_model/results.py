@@ -3,8 +3,13 @@
 import enum
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+TEARDOWN = " (teardown)"
+"""Ends the id of a shared fixture whose teardown has failed."""
+ALONE, IN_ORDER = "alone", "in order"
+"""The ways of a `Recheck`. The second is after the tests that come before it in its file."""
 
 
 class Outcome(str, enum.Enum):
@@ -25,6 +30,11 @@ class Outcome(str, enum.Enum):
     @property
     def is_failure(self) -> bool:
         return self in (Outcome.FAILED, Outcome.ERROR, Outcome.TIMEOUT, Outcome.CRASHED)
+
+    @property
+    def is_success(self) -> bool:
+        """Whether the test ran to its end. A skip, or an expected failure, shows nothing."""
+        return self in (Outcome.PASSED, Outcome.UNCHECKED, Outcome.COMPILED, Outcome.XPASSED)
 
     @property
     def severity(self) -> int:
@@ -69,15 +79,24 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Attempt:
-    """A try that failed and was repeated."""
+    """A try other than the one that gave the verdict."""
 
     outcome: Outcome
     message: str
 
 
 @dataclass(frozen=True)
+class Recheck:
+    """A further try of a test that has failed. It says why the test fails, and leaves the verdict as it is."""
+
+    how: str
+    outcome: Outcome
+    message: str
+
+
+@dataclass(frozen=True)
 class Verdict:
-    """What became of one test, or of one file that could not be collected."""
+    """What became of one test, of a file that could not be collected, or of a shared fixture's teardown."""
 
     id: str
     outcome: Outcome
@@ -104,6 +123,32 @@ class Verdict:
     why: str = ""
     command: str = ""
     spans: tuple[Span, ...] = ()
+    runs_with: tuple[str, ...] = ()
+    """The tests to run in order to meet this failure again: a fixture's users, or all that keep an order with it."""
+    left_behind: tuple[str, ...] = ()
+    rechecks: tuple[Recheck, ...] = ()
+    fails_only_in_parallel: bool = False
+    remedy: str = ""
+    """The flag that would help a test that fails only in parallel."""
+
+    @property
+    def is_a_teardown(self) -> bool:
+        return self.id.endswith(TEARDOWN) and bool(self.runs_with)
+
+    @property
+    def tests_at_fault(self) -> tuple[str, ...]:
+        """Those that stand for this failure wherever only tests can be named."""
+        return self.runs_with if self.is_a_teardown else (self.id,)
+
+    def after(self, attempts: tuple[Attempt, ...]) -> "Verdict":
+        """As the verdict of a try that has followed the failed `attempts`."""
+        attempts += self.attempts
+        return replace(self, attempts=attempts, flaky=self.flaky or (bool(attempts) and self.outcome.is_success))
+
+    def or_worse(self, other: "Verdict") -> "Verdict":
+        """Where two runs, or two workers' instances of a fixture, disagree."""
+        worst = max(self, other, key=lambda each: (each.outcome.severity, each.flaky))
+        return replace(worst, runs_with=tuple(dict.fromkeys((*self.runs_with, *other.runs_with))))
 
     @property
     def key(self) -> Key:
@@ -151,6 +196,8 @@ class Origin:
     versions: Mapping[str, str]
     model: str
     flags: Mapping[str, Any]
+    untracked: Mapping[str, str] | None = None
+    """Of a shard: a digest of each file that git does not track and that may bear on the tests."""
 
 
 @dataclass(frozen=True)
@@ -185,6 +232,10 @@ class Results:
     """Whether a signal cut the run short."""
     narrowed: bool = False
     """Whether a flag that chooses the tests, such as ``--changed``, left any out."""
+    failed_itself: bool = False
+    """Whether something other than a test has failed the run, such as the build, a session's hook or a gate."""
+    cases: Mapping[str, str] = field(default_factory=dict)
+    """For each function whose ids don't show its parameters, a fingerprint of which case has which id."""
 
     def counts(self) -> dict[Outcome, int]:
         counts = Counter(test.outcome for test in self.tests)

@@ -54,6 +54,13 @@ def differing(root: Path, commit: str) -> set[str]:
     return {os.path.relpath(top / name, root) for name in f"{changed}\0{untracked}".split("\0") if name}
 
 
+def untracked(root: Path) -> list[str]:
+    """The project's files that git neither tracks nor ignores."""
+    return list(
+        filter(None, git(root, "ls-files", "--others", "--exclude-standard", *_LEFT_BY_A_RUN, "-z").split("\0"))
+    )
+
+
 def files(root: Path) -> set[str]:
     """Those of the project that git does not ignore."""
     return set(filter(None, git(root, "ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0")))

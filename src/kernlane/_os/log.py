@@ -2,7 +2,9 @@
 
 import functools
 import logging
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from kernlane._util.text import printable
@@ -23,9 +25,22 @@ class _Formatter(logging.Formatter):
         return printable(self._mask(super().format(record))).replace("\n", "\n    ")
 
 
+class _Handler(logging.FileHandler):
+    """A disk that is full fails the reports too, and is named then."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        if not isinstance(sys.exc_info()[1], OSError):
+            super().handleError(record)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
 def log_to(file: Path, process: str, mask: Callable[[str], str]) -> None:
     """From now on, append this process's lines to `file`, under the name `process`. Several may share the file."""
-    handler = logging.FileHandler(file, encoding="utf-8")
+    file.parent.mkdir(parents=True, exist_ok=True)  # A test may have deleted it.
+    handler = _Handler(file, encoding="utf-8")
     handler.setFormatter(_Formatter(process, mask))
     stop_logging()
     log.handlers = [handler]

@@ -23,6 +23,8 @@ from typing import NoReturn
 import psutil
 
 from kernlane._model.errors import ExitCode
+from kernlane._os.log import log
+from kernlane._os.machine import as_a_broken_machine
 from kernlane._os.signals import MEANT_FOR_A_COMMAND, die_with_parent
 from kernlane._util.text import print_error, say
 
@@ -30,6 +32,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _STATUS = struct.Struct("i")
 _GRACE_SECONDS = 2.0
 _GIVE_UP_SECONDS = 30.0
+Alarms = Sequence[tuple[float, int]]
+"""Times by ``time.monotonic``, each with a signal that the keeper then sends, unless the owner has sent it."""
 
 
 class KeptProcess:
@@ -47,6 +51,7 @@ class KeptProcess:
         """Signal the child, if it still lives. The keeper is its parent, so the pid can't have been reused."""
         with suppress(ConnectionError):
             self._line.send(bytes([number]))
+        self._wake_the_keeper()
 
     def wait(self, seconds: float) -> bool:
         """Whether everything ended within `seconds`."""
@@ -62,16 +67,24 @@ class KeptProcess:
     def close(self) -> None:
         self._line.close()
         if self._keeper is not None:
+            self._wake_the_keeper()
             os.waitpid(self._keeper, 0)
 
+    def _wake_the_keeper(self) -> None:
+        """It may have been stopped. It is this process's child, and is not reaped until `close`."""
+        if self._keeper is not None:
+            os.kill(self._keeper, signal.SIGCONT)
 
-def start(command: Sequence[str], env: Mapping[str, str], *, output: int | None = None) -> KeptProcess:
+
+def start(
+    command: Sequence[str], env: Mapping[str, str], *, output: int | None = None, alarms: Alarms = ()
+) -> KeptProcess:
     """Run `command` under a keeper. `output` is a descriptor for its standard output and error."""
     ours, theirs = socket.socketpair()
 
     def become_keeper() -> None:
         ours.close()
-        keep(lambda: _execute(command, env, output), theirs)
+        keep(lambda: _execute(command, env, output), theirs, alarms=alarms)
 
     with theirs:
         return KeptProcess(ours, fork(become_keeper))
@@ -139,8 +152,12 @@ def fork(main: Callable[[], object]) -> int:
         code = ExitCode.OK
     except KeyboardInterrupt:
         code = ExitCode.INTERRUPTED
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        if problem := as_a_broken_machine(error):
+            code = problem.exit_code
+            log.info("process %d ends, since %s", os.getpid(), problem)
+        else:
+            traceback.print_exc()
     finally:
         leave(code)
 
@@ -155,12 +172,14 @@ def leave(code: int) -> NoReturn:
 
 def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
-        if not stream.closed:
+        if stream and not stream.closed:
             stream.flush()
     ctypes.CDLL(None).fflush(None)
 
 
-def keep(main: Callable[[], object], line: socket.socket, *, only_child: Sequence[int] = ()) -> None:
+def keep(
+    main: Callable[[], object], line: socket.socket, *, only_child: Sequence[int] = (), alarms: Alarms = ()
+) -> None:
     """Turn this process into the keeper of a child that calls `main`, and that alone has `only_child` open."""
     os.setsid()
     _adopt_orphans()
@@ -176,7 +195,7 @@ def keep(main: Callable[[], object], line: socket.socket, *, only_child: Sequenc
     for descriptor in only_child:
         os.close(descriptor)
     _ignore_requests_to_stop()
-    status = _watch(child, line, when_abandoned=signal.SIGKILL)
+    status = _watch(child, line, when_abandoned=signal.SIGKILL, alarms=alarms)
     _end_descendants()
     _report(line, status)
 
@@ -196,7 +215,7 @@ def _report(line: socket.socket, status: int) -> None:
         line.send(_STATUS.pack(status))
 
 
-def _watch(child: int, line: socket.socket, when_abandoned: int | None) -> int:
+def _watch(child: int, line: socket.socket, when_abandoned: int | None, alarms: Alarms = ()) -> int:
     """Reap orphans and pass signals on, until the child has ended. If the owner goes, it gets `when_abandoned`."""
     woken, wake = os.pipe2(os.O_NONBLOCK)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -207,11 +226,13 @@ def _watch(child: int, line: socket.socket, when_abandoned: int | None) -> int:
             return os.waitstatus_to_exitcode(status)
         if pid:
             continue
-        if woken in _readable([woken, line.fileno()], None):
+        ready = _readable([woken, line.fileno()], max(0.0, alarms[0][0] - time.monotonic()) if alarms else None)
+        if woken in ready:
             os.read(woken, 4096)
             continue
-        if not (number := next(iter(line.recv(1)), when_abandoned)):
+        if not (number := next(iter(line.recv(1)), when_abandoned) if ready else alarms[0][1]):
             return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        alarms = [alarm for alarm in alarms if alarm[1] != number]
         os.kill(child, number)
         if number == signal.SIGKILL:
             return -number  # Without waiting: a process stuck in a driver may never die.
@@ -250,7 +271,7 @@ def _readable(descriptors: list[int], seconds: float | None) -> list[int]:
     poll = select.poll()
     for descriptor in descriptors:
         poll.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]
+    return [descriptor for descriptor, _ in poll.poll(None if seconds is None else min(seconds * 1000, 2**31 - 1))]
 
 
 def children_of(pid: int) -> list[int]:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,6 +42,7 @@ class Interruptions:
         self._time_limit = time_limit
         self._cause: Cancelled | TimeLimitReached | None = None
         self._allowed = False
+        self.deadline = time.monotonic() + time_limit if time_limit else None
 
     @contextmanager
     def watching(self) -> Iterator["Interruptions"]:

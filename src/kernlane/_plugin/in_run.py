@@ -11,17 +11,23 @@ from kernlane import _compat, _plugin
 from kernlane._model.errors import MissingError
 from kernlane._os.log import log_to
 from kernlane._plan import Role, load_plan
+from kernlane._plugin.broken_machine import BrokenMachine
 from kernlane._plugin.checkpoint import Checkpoints
 from kernlane._plugin.compile.judge import CompileJudge
 from kernlane._plugin.compile.setup import Targeting
 from kernlane._plugin.device.faults import DeviceGuard
+from kernlane._plugin.device.pinning import Pinning
 from kernlane._plugin.device.usage import ACCOUNTING, Accounting
+from kernlane._plugin.leaks import Leaks
 from kernlane._plugin.output import OutputCap
+from kernlane._plugin.ports import OwnPort
 from kernlane._plugin.seeds import Seeding
 from kernlane._plugin.selection.checks import Checks
 from kernlane._plugin.selection.deselect import Deselection
 from kernlane._plugin.selection.same_names import SameNames
 from kernlane._plugin.selection.scripts import ExampleCollection
+from kernlane._plugin.session_verdict import SessionVerdict
+from kernlane._plugin.teardowns import SharedTeardowns
 from kernlane._reports.secrets import masker
 from kernlane._state.journal import Journal, LoggedJournal
 
@@ -30,6 +36,7 @@ ROLE = pytest.StashKey[Role]()
 GUARD = pytest.StashKey[DeviceGuard]()
 JOURNAL = pytest.StashKey[Journal]()
 OUTPUT = pytest.StashKey[OutputCap]()
+TEARDOWNS = pytest.StashKey[SharedTeardowns]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -50,22 +57,29 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     if options.importmode != "importlib":
         plugins.register(SameNames(early_config))
     if plan.request.seed is not None:
-        plugins.register(Seeding(plan.request.seed))
-    early_config.stash[OUTPUT] = OutputCap(captured=getattr(options, "capture", "no") == "fd")
-    early_config.stash[GUARD] = DeviceGuard(plan, role, journal)
+        plugins.register(Seeding(plan.request))
+    output = early_config.stash[OUTPUT] = OutputCap(captured=getattr(options, "capture", "no") == "fd")
+    guard = early_config.stash[GUARD] = DeviceGuard(plan, role, journal)
+    early_config.stash[TEARDOWNS] = SharedTeardowns(role, guard, output, journal)
     early_config.stash[ACCOUNTING] = Accounting(plan)
     if plan.examples.scripts or plan.examples.tested:
         plugins.register(ExampleCollection(plan))
     # The guard comes last, so that it wraps the others and ends a ruined process only after its evidence is saved.
     for plugin in (
-        early_config.stash[OUTPUT],
+        output,
+        early_config.stash[TEARDOWNS],
+        SessionVerdict(early_config, journal),
+        BrokenMachine(journal),
+        Leaks(),
+        OwnPort(early_config),
+        Pinning(plan, journal),
         early_config.stash[ACCOUNTING],
         Checks(plan, role, journal),
         Deselection(plan, role, journal),
         Targeting(plan, role, journal),  # Later plugins are called first, and its skip must come before their error.
         CompileJudge(plan, role),
         Checkpoints(plan.libraries, journal),
-        early_config.stash[GUARD],
+        guard,
     ):
         plugins.register(plugin)
     return (yield)

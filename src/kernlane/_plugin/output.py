@@ -1,12 +1,13 @@
 """Bounds what a test's output and failure text cost in memory."""
 
 import ctypes
-import os
-from collections.abc import Generator
+import sys
+from collections.abc import Callable, Generator
 
 import pytest
 
 from kernlane._util.text import clip
+from kernlane._util.unmocked import os
 
 __tracebackhide__ = True
 
@@ -23,6 +24,16 @@ class OutputCap:
 
     def __init__(self, captured: bool) -> None:
         self.capture_files = [os.dup(1), os.dup(2)] if captured else []
+        self._streams = {"sys.stdout": sys.stdout, "sys.stderr": sys.stderr}
+
+    def closed_streams(self) -> list[str]:
+        """Of those that pytest captures to, or writes to. Nothing can open them again."""
+        return [name for name, stream in self._streams.items() if stream.closed]
+
+    def since_now(self) -> Callable[[], str]:
+        """A function that gives what has been printed in the meantime, within this phase of a test."""
+        starts = {file: os.fstat(file).st_size for file in self.capture_files}
+        return lambda: b"".join(os.pread(file, LIMIT // 8, starts[file]) for file in starts).decode(errors="replace")
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self) -> Generator[None, object, object]:

@@ -7,9 +7,10 @@ from pathlib import PurePath
 
 import pytest
 
-from kernlane._model.results import Outcome, Span, Verdict
+from kernlane._model.results import Attempt, Outcome, Span, Verdict
 from kernlane._plugin.compile.judge import compiled_of
 from kernlane._plugin.device.usage import Usage, usage_of
+from kernlane._plugin.leaks import LEFT_BEHIND
 from kernlane._util.text import clip
 
 _LONGEST_TEXT = 64 * 1024
@@ -17,10 +18,35 @@ _LONGEST_HEADLINE = 500
 _MOST_SPANS = 200
 
 Report = pytest.TestReport | pytest.CollectReport
+RERUN = "rerun"
+"""The outcome that pytest-rerunfailures, and plugins like it, give a failure that they will try again."""
 
 
 def judge_test(reports: Sequence[pytest.TestReport], devices: Sequence[str]) -> Verdict:
     """`reports` has one for each phase that ran, and before the call's own, one for each subtest."""
+    *earlier, last = tries_in(reports)
+    verdict = _judge_a_try(last, devices)
+    if not earlier:
+        return verdict
+    failures = ([report for report in each if report.failed or report.outcome == RERUN] for each in earlier)
+    attempts = tuple(Attempt(*_failure_in(each)) for each in failures)
+    return verdict.after(attempts)
+
+
+def tries_in(reports: Sequence[pytest.TestReport]) -> list[list[pytest.TestReport]]:
+    """A plugin that runs a test again reports each try's subtests as they happen, and the phases after them."""
+    tries: list[list[pytest.TestReport]] = [[]]
+    is_over = False
+    for report in reports:
+        if is_over and report.when != "teardown" and not (report.when == "call" and not hasattr(report, "context")):
+            tries.append([])
+            is_over = False
+        tries[-1].append(report)
+        is_over |= report.outcome == RERUN
+    return tries
+
+
+def _judge_a_try(reports: Sequence[pytest.TestReport], devices: Sequence[str]) -> Verdict:
     outcome, message = _outcome(reports)
     seconds = round(sum({report.when: report.duration for report in reports}.values()), 4)
     usage = usage_of(reports[-1]) or Usage()
@@ -37,6 +63,7 @@ def judge_test(reports: Sequence[pytest.TestReport], devices: Sequence[str]) -> 
         devices=tuple(devices),
         failed_at=next((_place_of(report) for report in reports if report.failed), None),
         spans=tuple(Span(*span) for span in usage.spans[:_MOST_SPANS]),
+        left_behind=tuple(getattr(reports[-1], LEFT_BEHIND, ())),
         output=_output(reports) if outcome.is_failure else "",
         properties=tuple((str(name), str(value)) for name, value in reports[-1].user_properties),
     )
@@ -58,16 +85,20 @@ def judge_collection(report: pytest.CollectReport) -> Verdict:
 
 def _outcome(reports: Sequence[pytest.TestReport]) -> tuple[Outcome, str]:
     if failed := [report for report in reports if report.failed]:
-        phases: set[str] = {report.when for report in failed}
-        # xdist and pytest-forked give "???" as the phase of a test whose process died.
-        outcome = Outcome.CRASHED if "???" in phases else Outcome.FAILED if "call" in phases else Outcome.ERROR
-        return outcome, "\n\n".join(map(describe_failure, failed))
+        return _failure_in(failed)
     last = _decisive(reports)
     if hasattr(last, "wasxfail"):
         return Outcome.XPASSED if last.passed else Outcome.XFAILED, last.wasxfail
     if last.skipped:
         return Outcome.SKIPPED, _skip_reason(last)
     return (Outcome.PASSED, "") if last.when == "call" else (Outcome.SKIPPED, "the test was set up but not called")
+
+
+def _failure_in(failed: Sequence[pytest.TestReport]) -> tuple[Outcome, str]:
+    phases: set[str] = {report.when for report in failed}
+    # xdist and pytest-forked give "???" as the phase of a test whose process died.
+    outcome = Outcome.CRASHED if "???" in phases else Outcome.FAILED if "call" in phases else Outcome.ERROR
+    return outcome, clip("\n\n".join(map(describe_failure, failed)), _LONGEST_TEXT)
 
 
 def _decisive(reports: Sequence[pytest.TestReport]) -> pytest.TestReport:

@@ -7,7 +7,14 @@ from importlib.resources import files
 
 from kernlane._model.results import Results, Verdict
 from kernlane._reports.advice import advise
-from kernlane._reports.wording import describe_compiling, describe_counts, describe_savings, describe_totals
+from kernlane._reports.wording import (
+    describe_compiling,
+    describe_counts,
+    describe_leaks,
+    describe_parallel_failures,
+    describe_savings,
+    describe_totals,
+)
 from kernlane._util.text import clip, printable
 
 # The text of all tests together. When one fault fails thousands, each keeps less, and results.json has the rest.
@@ -45,13 +52,16 @@ def _data(results: Results) -> dict[str, object]:
         *results.devices,
     ]
     totals = {**coverage.languages, "All": coverage.overall} if coverage else {}
+    notes = [f"Fails only in parallel: {line}" for line in describe_parallel_failures(results)]
+    notes += (f"Left changed: {line}" for line in describe_leaks(results))
+    notes += (*results.notes, *describe_compiling(results), *describe_savings(results))
     return {
         "title": describe_counts(results),
         "ok": not results.exit_code,
         "facts": [printable(fact) for fact in facts if isinstance(fact, str)],
         "reason": printable(results.reason),
         "advice": advise(results),
-        "notes": list(map(printable, (*results.notes, *describe_compiling(results), *describe_savings(results)))),
+        "notes": list(map(printable, notes)),
         "coverage": [f"{name}: {describe_totals(part)}" for name, part in totals.items()],
         "counts": {outcome.value: count for outcome, count in results.counts().items()},
         "tests": [_test(test, limit) for test in sorted(results.tests, key=lambda test: not test.outcome.is_failure)],

@@ -15,6 +15,7 @@ _SECRET_NAME = re.compile(
 _URL_CREDENTIALS = re.compile(r"://(?:[^/@\s:]*:)?([^/@\s]+)@")
 # Shorter values, such as that of TOKENIZERS_PARALLELISM, are no secrets, and would match ordinary text.
 _SHORTEST = 8
+_FREE_TEXT = frozenset({"message", "output", "properties", "discarded", "reason", "notes", "pytest_args"})
 
 
 def masker(env: Mapping[str, str]) -> Callable[[str], str]:
@@ -34,19 +35,22 @@ def masker(env: Mapping[str, str]) -> Callable[[str], str]:
 
 
 def without_secrets(results: _Report, env: Mapping[str, str]) -> _Report:
+    """Only free text is masked. An id, a path or a key must keep naming what it names."""
     if (mask := masker(env)) is str:
         return results
 
-    def scrub(value: Any) -> Any:
+    def scrub(value: Any, is_text: bool) -> Any:
         if type(value) is str:
-            return mask(value) if len(value) >= _SHORTEST else value
+            return mask(value) if is_text else value
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return type(value)(**{name: scrub(entry) for name, entry in vars(value).items()})
+            return type(value)(**scrub(vars(value), False))
         if type(value) in (tuple, list):
-            return type(value)(map(scrub, value))
-        return {scrub(key): scrub(entry) for key, entry in value.items()} if isinstance(value, dict) else value
+            return type(value)(scrub(entry, is_text) for entry in value)
+        if isinstance(value, dict):
+            return {key: scrub(entry, is_text or key in _FREE_TEXT) for key, entry in value.items()}
+        return value
 
-    scrubbed: _Report = scrub(results)
+    scrubbed: _Report = scrub(results, False)
     return scrubbed
 
 

@@ -10,6 +10,8 @@ from kernlane._reports.wording import (
     describe_compiling,
     describe_counts,
     describe_discards,
+    describe_leaks,
+    describe_parallel_failures,
     describe_savings,
     describe_time,
     describe_totals,
@@ -22,6 +24,8 @@ _MOST_LINES = 10
 def print_summary(results: Results, out: Path) -> None:
     _say_some("chosen", describe_choices(results))
     _say_some("note", results.notes)
+    _say_some("left changed", describe_leaks(results))
+    _say_some("fails only in parallel", describe_parallel_failures(results))
     _say_some("flaky", [str(test.key) for test in results.tests if test.flaky])
     _say_some("ran out of memory, and was rerun alone", [test.id for test in results.tests if test.reran_alone])
     _say_some("skipped", [f"{reason} ({count})" for reason, count in results.skip_reasons().items()])

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from kernlane._model.results import LineTotals, Outcome, Results, Verdict, file_of
+from kernlane._model.results import IN_ORDER, LineTotals, Outcome, Results, Verdict, file_of
 from kernlane._model.units import format_bytes
 from kernlane._util.text import gist, plural
 
@@ -19,6 +19,29 @@ def describe_choices(results: Results) -> list[str]:
     """Why tests were chosen: a line for each file and reason."""
     counts = Counter((file_of(test.id), test.why) for test in results.tests if test.why)
     return [f"{plural(count, 'test')} of {file}: {why}" for (file, why), count in counts.items()]
+
+
+def describe_parallel_failures(results: Results) -> list[str]:
+    return [
+        f"{test.key}: {_when_it_passes(test)}. Try {test.remedy}."
+        for test in results.tests
+        if test.fails_only_in_parallel
+    ]
+
+
+def _when_it_passes(test: Verdict) -> str:
+    if any(each.how == IN_ORDER and each.outcome.is_success for each in test.rechecks):
+        return "it passes after the earlier tests of its file, so later runs with this history keep that order"
+    return "it passed when it ran alone"
+
+
+def describe_leaks(results: Results) -> list[str]:
+    """A line for each thing that tests have left changed."""
+    tests: dict[str, list[str]] = {}
+    for test in results.tests:
+        for name in test.left_behind:
+            tests.setdefault(name, []).append(test.id)
+    return [f"{name}, by {first}" + f" and {len(rest)} more" * bool(rest) for name, (first, *rest) in tests.items()]
 
 
 def describe_savings(results: Results) -> list[str]:

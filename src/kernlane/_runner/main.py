@@ -4,6 +4,7 @@ import os
 import select
 import signal
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from kernlane._jits.warm_cache import WarmCache
 from kernlane._model.errors import ExitCode, KernlaneError
 from kernlane._os import host
 from kernlane._os.log import log, log_to
+from kernlane._os.machine import as_a_broken_machine
 from kernlane._os.processes import leave
 from kernlane._os.signals import OUT_OF_TIME
 from kernlane._plan import Plan, load_plan
@@ -19,7 +21,7 @@ from kernlane._runner.controller.child import Child, ForkServer
 from kernlane._runner.controller.dispatcher import Dispatcher, Resources
 from kernlane._runner.controller.loop import Loop
 from kernlane._runner.controller.max_workers import compiling_workers, default_workers, early_workers
-from kernlane._runner.controller.templates import FIRST_REPORTER
+from kernlane._runner.controller.templates import FIRST_REPORTER, WORKER_COUNT
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.limits import Limits
 from kernlane._runner.reporter.unpooled import run_unpooled
@@ -37,13 +39,15 @@ def main(plan_file: str) -> None:
     try:
         if plan.request.uses_the_pool:
             _control(plan)
-    except KernlaneError as error:
-        Journal(plan.journal).stopped(error.exit_code, str(error))
-        Journal(plan.journal).ended(error.exit_code, informs_only=False)
-        leave(0)
+        run_unpooled(plan)
+    except (KernlaneError, OSError) as error:
+        if not (known := error if isinstance(error, KernlaneError) else as_a_broken_machine(error)):
+            raise
+        with suppress(OSError):  # Then the exit code is all that can be said.
+            Journal(plan.journal).stopped(known.exit_code, str(known))
+        leave(known.exit_code)
     except KeyboardInterrupt:
         leave(ExitCode.INTERRUPTED)
-    run_unpooled(plan)
 
 
 def _control(plan: Plan) -> None:
@@ -96,14 +100,15 @@ def _resources(plan: Plan, opened: messages.Opened, workers: int) -> Resources:
         count = compiling_workers(host.cpu_count(), host.memory_available())
         precompiling = count, WarmCache(plan.project.state, gpus, os.environ)
     last = read_collection(plan.project.state, _collected(plan))
-    return Resources(_environment(plan, workers), last, partial(early_workers, plan, opened, workers), precompiling)
+    env = _environment(plan, workers) | {WORKER_COUNT: str(workers + (precompiling[0] if precompiling else 0))}
+    return Resources(env, last, partial(early_workers, plan, opened, workers), precompiling)
 
 
 def _environment(plan: Plan, workers: int) -> dict[str, str]:
     """Suites that are ready for xdist name their ports and databases after its variables."""
     env = host.thread_environment(host.cpu_count(), workers, os.environ)
     env[OUR_CHOICE] = env["OMP_NUM_THREADS"] if os.environ.keys().isdisjoint(host.THREAD_VARIABLES) else ""
-    return {**env, "PYTEST_XDIST_WORKER_COUNT": str(workers), "PYTEST_XDIST_TESTRUNUID": plan.scratch.name}
+    return {**env, WORKER_COUNT: str(workers), "PYTEST_XDIST_TESTRUNUID": plan.scratch.name}
 
 
 def _collected(plan: Plan) -> list[str]:

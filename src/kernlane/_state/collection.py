@@ -37,7 +37,8 @@ def read_collection(folder: Path, paths: Sequence[str]) -> LastCollection:
 
 
 def store_collection(folder: Path, paths: Sequence[str], collection: LastCollection) -> None:
-    with locked(folder):
+    folder.mkdir(exist_ok=True)  # A test may have deleted it.
+    with locked(folder, brief=True):
         entries = _read(folder / FILE_NAME).paths
         entries.pop(key := " ".join(paths), None)
         newest = dict([*entries.items(), (key, (collection, _times(collection.files)))][-_MOST_ENTRIES:])
@@ -53,6 +54,6 @@ def _read(path: Path) -> _Stored:
         return msgspec.convert(json.loads(path.read_bytes()), _Stored)
     except FileNotFoundError:
         return _Stored()
-    except (ValueError, msgspec.ValidationError) as error:
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
         log.info("%s is damaged, and is passed over: %r", path, error)
         return _Stored()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernlane._model.errors import UsageError
-from kernlane._model.results import Outcome, Verdict, function_of
+from kernlane._model.results import IN_ORDER, Outcome, Verdict, function_of
 from kernlane._os.files import locked, write_atomically
 from kernlane._os.log import log
 from kernlane._state.stored import Damaged, OtherVersion, read_stored
@@ -24,6 +24,8 @@ class HistoryEntry(NamedTuple):
     seconds: float
     memory: int
     failed: bool = False
+    needs_order: bool = False
+    """Whether it has failed alone, and passed after the tests that come before it in its file."""
 
 
 class History:
@@ -35,29 +37,31 @@ class History:
         self._size = size
 
     def read(self) -> dict[str, HistoryEntry]:
-        with locked(self._path.parent):
+        with locked(self._path.parent, brief=True):
             tests = self._part(self._read())
         return {
-            test: HistoryEntry(facts["seconds"], int(facts["memory"]), bool(facts.get("failed")))
+            test: HistoryEntry(
+                facts["seconds"], int(facts["memory"]), bool(facts.get("failed")), bool(facts.get("needs_order"))
+            )
             for test, facts in tests.items()
         }
 
     def record(self, verdicts: Sequence[Verdict], *, sampled: bool = False) -> None:
         """A run that took only a sample of the cases is none to measure savings against."""
         stamp = {} if sampled else {"run": round(time.time(), 3)}
-        failed = {verdict.id for verdict in verdicts if verdict.outcome.is_failure}
-        with locked(self._path.parent):
+        failed = {test for each in verdicts if each.outcome.is_failure for test in each.tests_at_fault}
+        with locked(self._path.parent, brief=True):
             models = self._read()
             tests = self._part(models)
             for verdict in verdicts:
-                if verdict.outcome is not Outcome.NOT_RUN:
+                if verdict.outcome is not Outcome.NOT_RUN and not verdict.is_a_teardown:
                     _learn(tests.setdefault(verdict.id, {}), verdict)
                     tests[verdict.id] |= {**stamp, "failed": verdict.id in failed}
             write_atomically(self._path, json.dumps({"version": VERSION, "models": models}))
 
     def seconds_by_function(self) -> dict[str, float]:
         """The time of all of a function's cases, in the last run that had it and sampled nothing."""
-        with locked(self._path.parent):
+        with locked(self._path.parent, brief=True):
             tests = self._part(self._read())
         runs: dict[str, dict[float, float]] = defaultdict(lambda: defaultdict(float))
         for test, facts in tests.items():
@@ -90,4 +94,6 @@ def _learn(facts: dict[str, float], verdict: Verdict) -> None:
     """A test that stopped early may not have reached its peak, so only one that passed can lower it."""
     passed = verdict.outcome is Outcome.PASSED and verdict.peak_memory is not None
     facts["seconds"] = verdict.seconds
+    if any(each.how == IN_ORDER and each.outcome.is_success for each in verdict.rechecks):
+        facts["needs_order"] = True
     facts["memory"] = max(verdict.peak_memory or 0, 0 if passed else facts.get("memory", 0))

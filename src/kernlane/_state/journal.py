@@ -1,7 +1,6 @@
 """A run's events, appended as they happen, so that the reports survive whatever becomes of pytest."""
 
-import json
-import os
+import errno
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -10,6 +9,7 @@ from kernlane._model.results import Key, Verdict
 from kernlane._os.log import log
 from kernlane._state.results_file import fields_of
 from kernlane._state.stored import convert
+from kernlane._util.unmocked import json, os
 
 _DEFAULTS = {each.name: each.default for each in fields(Verdict)}
 
@@ -28,8 +28,9 @@ class JournalState:
     """Where pytest's ids start, from the project's root."""
     chosen: dict[str, str] = field(default_factory=dict)
     cuts: set[str] = field(default_factory=set)
+    cases: dict[str, str] = field(default_factory=dict)
     stop: tuple[int, str] | None = None
-    """The exit code and the reason, if the run was stopped from inside."""
+    """The exit code and the reason, if the run was stopped or failed from inside. The first failure stands."""
     informs_only: bool = False
     """Whether pytest was asked for something other than tests, as by ``--collect-only``."""
     exit_code: int | None = None
@@ -40,6 +41,7 @@ class Journal:
     """Any process of the run may write: each event is a single append."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def selected(self, tests: Iterable[Key]) -> None:
@@ -57,6 +59,9 @@ class Journal:
 
     def cut(self, fingerprint: str) -> None:
         self._append("cut", fingerprint)
+
+    def cases(self, fingerprints: Mapping[str, str]) -> None:
+        self._append("cases", fingerprints)
 
     def started(self, test: Key) -> None:
         self._append("started", test)
@@ -83,7 +88,9 @@ class Journal:
 
     def _append(self, kind: str, payload: object) -> None:
         # The newline comes first, so that an event cut short by a kill can't spoil the next.
-        os.write(self._descriptor, b"\n" + json.dumps([kind, payload]).encode())
+        event = b"\n" + json.dumps([kind, payload]).encode()
+        if os.write(self._descriptor, event) < len(event):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._path)
 
 
 class LoggedJournal(Journal):
@@ -140,6 +147,8 @@ def _apply_selection(account: JournalState, event: object) -> None:
             account.left_out |= counts
         case ["chosen", dict(reasons)]:
             account.chosen |= reasons
+        case ["cases", dict(fingerprints)]:
+            account.cases |= fingerprints
         case ["rootdir", str(path)]:
             account.rootdir = path
         case ["cut", str(fingerprint)]:
@@ -154,14 +163,15 @@ def _apply(account: JournalState, event: object) -> None:
             account.running.discard(Key(*test))
         case ["verdict", dict(data)]:
             verdict = convert(data, Verdict)
-            account.verdicts[verdict.key] = verdict
+            earlier = account.verdicts.get(verdict.key)
+            account.verdicts[verdict.key] = earlier.or_worse(verdict) if earlier and verdict.is_a_teardown else verdict
             account.running.discard(verdict.key)
         case ["note", str(text)]:
             account.notes.append(text)
         case ["native_module", [str(name), str(path)]]:
             account.native_modules.add((name, path))
         case ["stopped", [int(code), str(reason)]]:
-            account.stop = account.stop or (code, reason)
+            account.stop = account.stop if account.stop and account.stop[0] else (code, reason)
         case ["ended", [int(code), bool(informs_only)]]:
             account.exit_code, account.informs_only = code, informs_only
         case _:

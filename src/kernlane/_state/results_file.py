@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from kernlane._state.stored import Damaged, OtherVersion, convert, read_stored
 from kernlane._util.text import printable
 
 VERSION = 1
+_MOST_SHARDS = 10**6
 
 
 def read_results(path: Path) -> Results:
@@ -20,7 +22,7 @@ def read_results(path: Path) -> Results:
         data = read_stored(path, VERSION)
         if "tests" not in data:
             raise Damaged("it has no list of tests")
-        results = convert(data, Results)
+        _check_ranges(results := convert(data, Results))
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Name what a run wrote in its --out folder.") from error
     except OtherVersion as error:
@@ -31,10 +33,20 @@ def read_results(path: Path) -> Results:
     return dataclasses.replace(results, size=results.size if results.size in SIZES else None, **inferred)
 
 
+def _check_ranges(results: Results) -> None:
+    for test in results.tests:
+        if not 0 <= test.seconds < math.inf:
+            raise Damaged(f"{test.id} took {test.seconds} seconds")
+    if (shard := results.shard) and not 1 <= shard.index <= shard.count <= _MOST_SHARDS:
+        raise Damaged(f"it is shard {shard.index} of {shard.count}")
+
+
 def _implied_by_wording(results: Results) -> dict[str, Any]:
     """Release 0.1.0 lacked these fields, and stated the same facts only in words."""
+    cancelled = results.exit_code == ExitCode.INTERRUPTED and results.reason.startswith("cancelled")
     return {
-        "cancelled": results.exit_code == ExitCode.INTERRUPTED and results.reason.startswith("cancelled"),
+        "cancelled": cancelled,
+        "failed_itself": bool(results.reason) and results.exit_code not in (0, ExitCode.TIME_LIMIT) and not cancelled,
         "narrowed": any(flag.spelling in results.left_out for flag in flags_of(RunRequest, Trait.CHOOSES)),
     }
 
@@ -50,7 +62,7 @@ def results_to_json(results: Results) -> str:
 
 def fields_of(verdict: Verdict) -> dict[str, Any]:
     """Ready for ``json.dumps``. ``dataclasses.asdict`` would copy every value, which a run of many tests feels."""
-    return {**vars(verdict), "attempts": tuple(map(vars, verdict.attempts))}
+    return {**vars(verdict), **{name: tuple(map(vars, vars(verdict)[name])) for name in ("attempts", "rechecks")}}
 
 
 def as_text(value: object) -> object:

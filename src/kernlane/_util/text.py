@@ -1,6 +1,7 @@
 """Small helpers for messages, and for text that came from tests."""
 
 import difflib
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -25,7 +26,10 @@ def say(message: str) -> None:
 
 def say_aside(message: str) -> None:
     """The same, where standard output belongs to another command."""
-    print(f"kernlane: {printable(message)}", file=sys.stderr, flush=True)
+    try:
+        print(f"kernlane: {printable(message)}", file=sys.stderr, flush=True)
+    except OSError:  # There is nowhere left to say so, and the exit code must not change for it.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def print_error(message: str) -> None:

@@ -132,9 +132,11 @@ class Contender:
 
     def _verdict_of(self, worker: _Process) -> Verdict:
         """The worker has the device to itself, so whatever it asks for is settled at once."""
-        heard = self._hear(worker)
+        heard, fixture = self._hear(worker), None
         while not isinstance(request := next(heard), messages.Finished | CrashReport):
-            if isinstance(request, messages.Asking | messages.Acquiring):
+            if isinstance(request, messages.FixtureFailed):
+                fixture = request.fixture
+            elif isinstance(request, messages.Asking | messages.Acquiring):
                 worker.child.channel.send(orders.Rest() if isinstance(request, messages.Asking) else orders.Grant())
                 worker.peer.clock.resume(time.monotonic())
         if isinstance(request, CrashReport):
@@ -145,7 +147,7 @@ class Contender:
             self.stop()
         if request.cause is Cause.NOT_COLLECTED:
             return Verdict("", Outcome.ERROR, "this round's worker did not collect it. Give it an id that is stable.")
-        return request.verdict
+        return request.verdict.or_worse(fixture) if fixture else request.verdict
 
     def has_kernels(self) -> bool:
         return any(path.is_file() for path in self._caches.rglob("*"))

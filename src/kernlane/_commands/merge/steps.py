@@ -1,14 +1,14 @@
 """``kernlane merge``: one set of reports from the outputs of several runs, which may be the shards of some."""
 
 import os
-import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernlane._commands.command_log import command_log, log_outcome
-from kernlane._commands.merge.shard_checks import Runs, check_one_commit, whole_lanes
+from kernlane._commands.merge.shard_checks import Runs, check_one_commit, doubts_about, whole_lanes
+from kernlane._commands.merge.verdict import failures_in, is_narrowed_by_changes, missed_only_its_gate
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
 from kernlane._config.settings import Project
 from kernlane._coverage.lines import Lines, add_lines, read_lcov, totals_by_language
@@ -16,7 +16,8 @@ from kernlane._impact.dependencies import UnreadableMap, read_maps, store_maps
 from kernlane._model.errors import CoverageError, ExitCode, GateError, UsageError
 from kernlane._model.flags import Trait
 from kernlane._model.request import given_in
-from kernlane._model.results import CoverageSummary, Key, Outcome, Results, Verdict
+from kernlane._model.results import CoverageSummary, Key, Results, Verdict
+from kernlane._os.files import write_atomically
 from kernlane._os.log import log
 from kernlane._reports import folder, terminal
 from kernlane._reports.secrets import without_secrets
@@ -61,34 +62,31 @@ def _with_coverage(
             _hold_shards_to_their_gate(lane)
     except (CoverageError, GateError) as error:
         reason = f"{results.reason}\n{error}".lstrip()
-        results = replace(results, exit_code=results.exit_code or error.exit_code, reason=reason)
+        results = replace(results, exit_code=results.exit_code or error.exit_code, reason=reason, failed_itself=True)
     return results
 
 
 def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:
-    """A test that ran more than once keeps its worst verdict. A whole run's own coverage gate is not the merge's."""
+    """A test that ran more than once keeps its worst verdict."""
     worst: dict[Key, Verdict] = {}
     for source, run in runs.items():
         for test in run.tests:
             test = replace(
                 test, spans=tuple(span._replace(worker=f"{source.name} {span.worker}") for span in test.spans)
             )
-            worst[test.key] = max(worst.get(test.key, test), test, key=lambda each: (each.outcome.severity, each.flaky))
-    failed = {source: run for source, run in runs.items() if run.exit_code not in (ExitCode.OK, ExitCode.GATE_MISSED)}
-    idle = [next(iter(lane)) for lane in lanes if _skipped_everything(lane)]
-    reasons = [f"{source}: {run.reason}" for source, run in failed.items() if run.reason]
-    gates = [
-        f"{source} failed its own gate: {run.reason}"
-        for source, run in runs.items()
-        if run.exit_code == ExitCode.GATE_MISSED
-    ]
+            worst[test.key] = worst[test.key].or_worse(test) if test.key in worst else test
+    failures = list(failures_in(lanes))
+    notes = [f"{source} failed its own gate: {run.reason}" for source, run in runs.items() if missed_only_its_gate(run)]
+    notes += (doubt for lane in lanes for doubt in doubts_about(lane))
     seeds, sizes = {run.seed for run in runs.values()}, {run.size for run in runs.values()}
     origin = next(iter(runs.values())).origin
     return Results(
-        exit_code=next((run.exit_code for run in failed.values()), ExitCode.NOTHING_RAN if idle else ExitCode.OK),
+        exit_code=next((code for code, _ in failures), ExitCode.OK),
         tests=tuple(worst.values()),
-        reason="\n".join([*reasons, *(f"{source} and the other shards: every test was skipped" for source in idle)]),
-        notes=(*gates, *dict.fromkeys(note for run in runs.values() for note in run.notes)),
+        reason="\n".join(reason for _, reason in failures if reason),
+        failed_itself=any(run.failed_itself and not missed_only_its_gate(run) for run in runs.values()),
+        cases={name: cases for run in runs.values() for name, cases in run.cases.items()},
+        notes=(*notes, *dict.fromkeys(note for run in runs.values() for note in run.notes)),
         seed=seeds.pop() if len(seeds) == 1 else None,
         seconds=sum(run.seconds for run in runs.values()),
         devices=tuple(dict.fromkeys(device for run in runs.values() for device in run.devices)),
@@ -99,17 +97,6 @@ def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:
         rootdir=next(iter(runs.values())).rootdir,
         origin=origin and replace(origin, flags={**origin.flags, "shard": None} if len(lanes) == 1 else {}),
     )
-
-
-def _narrowed_by_changes(run: Results) -> bool:
-    """Whether ``--changed`` left tests out. The rest may then all skip, and cover little or nothing."""
-    return run.narrowed and bool(run.origin and run.origin.flags.get("changed"))
-
-
-def _skipped_everything(lane: Runs) -> bool:
-    """One shard may well do so."""
-    outcomes = {test.outcome for run in lane.values() for test in run.tests if run.shard and not run.exit_code}
-    return outcomes == {Outcome.SKIPPED} and not any(map(_narrowed_by_changes, lane.values()))
 
 
 def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
@@ -129,7 +116,7 @@ def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
     for (model, size, sampled), tests in verdicts.items():
         History(project.state, model, size).record(tests, sampled=sampled)
     if verdicts and out.resolve() != project.state:
-        shutil.copyfile(project.state / "history.json", out / "history.json")
+        write_atomically(out / "history.json", (project.state / "history.json").read_bytes())
     return notes
 
 
@@ -146,12 +133,12 @@ def _merged_coverage(project: Project, measured: Runs, out: Path) -> CoverageSum
         if not (project.root / name).is_file() or Path(name).is_absolute() or ".." in Path(name).parts:
             raise CoverageError(f"{name} is in the coverage but not in {project.root}. Merge in the checkout that ran.")
     gaps = dict.fromkeys(gap for run in measured.values() if run.coverage for gap in run.coverage.gaps)
-    changed_only = any(map(_narrowed_by_changes, measured.values()))
+    changed_only = any(map(is_narrowed_by_changes, measured.values()))
     return report_coverage(lines, list(gaps), project.root, out, changed_only)
 
 
 def _hold_shards_to_their_gate(lane: Runs) -> None:
     run = next(iter(lane.values()))
-    gate = run.origin.flags.get("fail_under") if run.origin and run.shard and not _narrowed_by_changes(run) else None
+    gate = run.origin.flags.get("fail_under") if run.origin and run.shard and not is_narrowed_by_changes(run) else None
     if isinstance(gate, int | float):
         check_gate(CoverageSummary(totals_by_language(_lines_of(lane))), gate)

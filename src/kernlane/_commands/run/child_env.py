@@ -14,6 +14,8 @@ from kernlane._standin import install
 def environment_for(plan: Plan, built: Built) -> dict[str, str]:
     env = {**os.environ, **pinned_environment(plan.devices), "PATH": host.search_path()}
     env |= {"KERNLANE_SIZE": plan.size, "KERNLANE_ROOT": str(plan.project.root)}
+    if plan.request.seed is not None:  # A set of cases then has one order, and so its ids one meaning, in every run.
+        env["PYTHONHASHSEED"] = env.get("PYTHONHASHSEED") or str(1 + plan.request.seed % (2**32 - 1))
     env.pop(install.VARIABLE, None)  # A run that a test starts chooses for itself.
     env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
     env["PYTHONPATH"] = _boot.python_path(env)

@@ -4,6 +4,7 @@ import importlib.metadata
 import os
 import platform
 import shlex
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,13 @@ from kernlane import __version__
 from kernlane._jits.libraries import JITS
 from kernlane._model.flags import Trait, flags_of
 from kernlane._model.request import RunRequest, restate
-from kernlane._model.results import Origin, Verdict
+from kernlane._model.results import Origin, Results, Verdict, file_of
 from kernlane._os import git
+from kernlane._reports.secrets import masker
+from kernlane._selection.untracked import digests_of_untracked
 
 _PACKAGES = ("pytest", *(jit.name for jit in JITS), "numpy")
+_MOST_IDS = 3
 
 
 def describe_origin(root: Path, request: RunRequest, model: str = "") -> Origin:
@@ -26,6 +30,14 @@ def describe_origin(root: Path, request: RunRequest, model: str = "") -> Origin:
     return Origin(commit, git.digest_of_edits(root) if commit else "", versions(), model, flags)
 
 
+def with_untracked_files(origin: Origin, root: Path, results: Results, began: float) -> Origin:
+    """`began` is when the run did, by ``time.time``."""
+    if not origin.commit:
+        return origin
+    tests = {Path(os.path.normpath(Path(results.rootdir, file_of(test.id)))) for test in results.tests}
+    return replace(origin, untracked=digests_of_untracked(root, {test.parent for test in tests}, began))
+
+
 def versions() -> dict[str, str]:
     installed = {
         name: each.version for name in _PACKAGES for each in [*importlib.metadata.distributions(name=name)][:1]
@@ -34,13 +46,17 @@ def versions() -> dict[str, str]:
 
 
 def command_for(test: Verdict, request: RunRequest, rootdir: Path) -> str:
-    """One line that runs `test` alone as this run did, from the same folder."""
-    file, colons, names = test.id.partition("::")
-    path = os.path.relpath(rootdir / file) + colons + names
+    """One line that runs `test` as this run did, from the same folder: alone, or with the tests that it needs."""
+    tests = test.runs_with or (test.id,)
     fields = {**vars(request), "compile_only": test.target if request.compile_only else None}
-    words = ["kernlane", "run", f"./{path}" if path.startswith(("-", "@")) else path]
+    words = ["kernlane", "run"]
+    for name in tests if len(tests) <= _MOST_IDS else dict.fromkeys(map(file_of, tests)):
+        file, colons, names = name.partition("::")
+        path = os.path.relpath(rootdir / file) + colons + names
+        words.append(f"./{path}" if path.startswith(("-", "@")) else path)
     words += chain.from_iterable(restate(fields, Trait.IN_COMMAND))
-    return shlex.join([*words, *(["--", *request.pytest_args] if request.pytest_args else [])])
+    arguments = map(masker(os.environ), request.pytest_args)
+    return shlex.join([*words, *(["--", *arguments] if request.pytest_args else [])])
 
 
 def _from_the_root(root: Path, argument: str) -> str:

@@ -14,7 +14,7 @@ from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.run.child_env import environment_for
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
 from kernlane._commands.run.dependency_step import makes_a_map, save_map
-from kernlane._commands.run.origin import command_for, describe_origin
+from kernlane._commands.run.origin import command_for, describe_origin, with_untracked_files
 from kernlane._commands.run.supervise import run_tests
 from kernlane._config.lanes import folder_name
 from kernlane._config.settings import Project
@@ -25,11 +25,12 @@ from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
 from kernlane._impact.changes import Doubt, Impact, impact_of
 from kernlane._impact.dependencies import Snapshot
-from kernlane._model.errors import ExitCode, KernlaneError, UsageError
+from kernlane._model.errors import Cancelled, ExitCode, KernlaneError, MissingError, TimeLimitReached, UsageError
 from kernlane._model.request import RunRequest
 from kernlane._model.results import Outcome, Results, Shard
-from kernlane._os.files import scratch_folder
+from kernlane._os.files import private_temporary_folder, scratch_folder
 from kernlane._os.log import FILE_NAME, log
+from kernlane._os.machine import as_a_broken_machine
 from kernlane._os.signals import Interruptions
 from kernlane._plan import Plan
 from kernlane._reports import folder, terminal
@@ -59,8 +60,9 @@ def run(project: Project, request: RunRequest) -> int:
         except KernlaneError as error:
             steps.fail(error)
         except Exception as error:
-            steps.fail(KernlaneError(f"Kernlane itself failed with {error!r}"))
-            raise
+            steps.fail((known := as_a_broken_machine(error)) or KernlaneError(f"Kernlane itself failed with {error!r}"))
+            if not known:
+                raise
         finally:
             results = without_secrets(steps.final_results(), os.environ)
             log_outcome(results.exit_code, results.reason or describe_counts(results), results.notes)
@@ -75,7 +77,7 @@ class _Run:
     """Each step adds to `results`, so that a later step's failure loses nothing."""
 
     def __init__(self, project: Project, request: RunRequest, out: Path, interruptions: Interruptions) -> None:
-        self.began = time.monotonic()
+        self.began, self._began_at = time.monotonic(), time.time()
         self._project = project
         self._request = request
         self._size = str(request.size)
@@ -87,10 +89,13 @@ class _Run:
 
     def run(self, earlier: Results | None) -> None:
         project, request = self._project, self._request
+        if project.state_elsewhere:
+            say(f"the builds and the history are kept in {project.state}")
         paths = select_paths(project, request.paths, request.dirs)
         examples = self._find_examples()
         scope = self._coverage_scope(examples)
-        devices = self._find_devices()
+        with self._interruptions.allowed():  # It may wait for the ledger.
+            devices = self._find_devices()
         history = History(project.state, self._origin.model, self._size)
         past = history.read()
         chooser = self._listed(earlier) if earlier else self._impact(past)
@@ -101,7 +106,9 @@ class _Run:
         commit = self._origin.commit
         snapshot = Snapshot.take(project.root, commit) if commit and makes_a_map(request) else None
         with ExitStack() as holding:
-            scratch = holding.enter_context(scratch_folder(project.state / "runs"))
+            # The first tells `kernlane clean` of this run. The second is out of reach of a test's `git clean`.
+            marker = holding.enter_context(scratch_folder(project.state / "runs"))
+            scratch = holding.enter_context(scratch_folder(private_temporary_folder() / "runs"))
             with self._interruptions.allowed():
                 built = holding.enter_context(
                     building(project, coverage=request.coverage, rebuild=not request.no_build)
@@ -123,7 +130,11 @@ class _Run:
             staged = built.stage.sources if built.stage else {}
             measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
             self._test(plan, built, measurement)
+            if not marker.exists():
+                self._recover_from_deletion(built)
             self._remember(history)
+            if request.shard:
+                self._add(origin=with_untracked_files(self._origin, project.root, self.results, self._began_at))
             if measurement and self._merge_coverage(measurement):
                 if snapshot:
                     self._note(save_map(plan, snapshot, self._setting(), measurement, self.results, self._out))
@@ -133,7 +144,8 @@ class _Run:
         """A missed gate or a failed merge does not hide an earlier failure's exit code."""
         earlier = self.results.exit_code if error.exit_code in (ExitCode.GATE_MISSED, ExitCode.INTERNAL_ERROR) else 0
         reason = "\n".join(filter(None, [self.results.reason, str(error)]))
-        self._add(exit_code=earlier or error.exit_code, reason=reason)
+        failed_itself = self.results.failed_itself or not isinstance(error, Cancelled | TimeLimitReached)
+        self._add(exit_code=earlier or error.exit_code, reason=reason, failed_itself=failed_itself)
 
     def final_results(self) -> Results:
         cancelled = self._interruptions.cancelled and self.results.exit_code == ExitCode.INTERRUPTED
@@ -174,8 +186,9 @@ class _Run:
 
     def _listed(self, earlier: Results) -> Listed | None:
         listed = Listed.unsuccessful(earlier) if self._request.rerun_failed else Listed.all(earlier)
-        if earlier.exit_code and not listed.ids:
-            self._note("every test runs, since the earlier run failed and names no test as the cause")
+        if (earlier.exit_code and not listed.ids) or (earlier.failed_itself and self._request.rerun_failed):
+            cause = earlier.reason.partition("\n")[0] or "it names no test as the cause"
+            self._note(f"every test runs, since more than a test failed in the earlier run: {cause}")
             return None
         log.info("%s lists %d tests", listed.flag, len(listed.ids))
         return listed
@@ -217,6 +230,8 @@ class _Run:
         )
         self._add(exit_code=tested.exit_code, tests=tests, reason=tested.reason, left_out=account.left_out)
         self._add(
+            failed_itself=tested.failed_itself,
+            cases=account.cases,
             rootdir=account.rootdir,
             narrowed=plan.chooser is not None and plan.chooser.flag in account.left_out,
             compile_ahead=plan.compiles_ahead,
@@ -228,14 +243,20 @@ class _Run:
         if built.stage:
             check_origins(built.stage, account.native_modules)
 
+    def _recover_from_deletion(self, built: Built) -> None:
+        self._project.create_state()
+        deletion = f"{self._project.state} was deleted during the run"
+        if built.stage:
+            raise MissingError(f"{deletion}, and with it the build under test. Keep whatever cleans up away from it.")
+        self._note(f"{deletion}, so the history starts again")
+
     def _remember(self, history: History) -> None:
         """A shard leaves that to the merge, or the next shard would be cut from another history."""
         if (self._size == "small" or self._request.max_cases) and not self._request.is_partial:
             full = History(self._project.state, self._origin.model, "full").seconds_by_function()
             self._add(seconds_saved=_seconds_saved(self.results, full))
         if not self._request.shard:
-            tests = without_secrets(self.results, os.environ).tests  # A merge hands the history on with the reports.
-            history.record(tests, sampled=bool(self._request.max_cases) or self._request.is_partial)
+            history.record(self.results.tests, sampled=bool(self._request.max_cases) or self._request.is_partial)
 
     def _merge_coverage(self, measurement: Measurement) -> bool:
         if not self._request.shard and all(

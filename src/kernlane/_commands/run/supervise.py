@@ -3,10 +3,12 @@
 import signal
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
 
 from kernlane._model.errors import Cancelled, ExitCode, TimeLimitReached
 from kernlane._model.results import Key, Outcome, Results, Verdict
 from kernlane._os import processes
+from kernlane._os.machine import why_nothing_was_recorded
 from kernlane._os.signals import OUT_OF_TIME, Interruptions
 from kernlane._plan import Plan
 from kernlane._selection.listed import Listed
@@ -15,6 +17,7 @@ from kernlane._util.text import plural
 
 _WIND_DOWN_SECONDS = 8.0
 _CHORE_SECONDS = 0.5
+_LATE_SECONDS = 2.0
 _PYTESTS_REASONS: dict[int, str] = {
     ExitCode.INTERRUPTED: "pytest was interrupted",
     ExitCode.INTERNAL_ERROR: "pytest failed; its output above says how",
@@ -29,27 +32,41 @@ def run_tests(
     plan.save()
     interruption, journal = None, JournalReader(plan.journal)
     oom_kills = processes.oom_kills()
-    pytest = processes.start(processes.python_command("kernlane._runner.main", str(plan.file)), env)
-    try:
-        while not _has_ended(pytest, interruptions):
-            chore()
-            journal.catch_up()
-    except (Cancelled, TimeLimitReached) as error:
-        interruption = error
-        pytest.signal(OUT_OF_TIME if isinstance(error, TimeLimitReached) else signal.SIGINT)
-        if not pytest.wait(_WIND_DOWN_SECONDS):
-            pytest.signal(signal.SIGKILL)
+    command = processes.python_command("kernlane._runner.main", str(plan.file))
+    pytest = processes.start(command, env, alarms=_alarms(interruptions.deadline))
     with closing(pytest):
+        try:
+            while not _has_ended(pytest, interruptions):
+                chore()
+                journal.catch_up()
+        except (Cancelled, TimeLimitReached) as error:
+            interruption = error
+            pytest.signal(OUT_OF_TIME if isinstance(error, TimeLimitReached) else signal.SIGINT)
+            pytest.signal(signal.SIGCONT)
+            if not pytest.wait(_WIND_DOWN_SECONDS):
+                pytest.signal(signal.SIGKILL)
         status = pytest.status()
     death = processes.describe_exit(status, out_of_memory=processes.oom_kills() > oom_kills)
     account = journal.catch_up(over=True)
+    if status == ExitCode.MISSING and account.exit_code is None and not account.stop:
+        account.stop = ExitCode.MISSING, why_nothing_was_recorded(plan.scratch)
     if interruption:
-        return _interrupted(account, interruption), account
-    if account.exit_code is None:
-        return _died(account, death, in_process=plan.request.workers == 0), account
-    if status:
-        account.stop = account.stop or (account.exit_code or ExitCode.TESTS_FAILED, f"as it exited, pytest {death}")
-    return _ended(account, account.exit_code, plan), account
+        results = _interrupted(account, interruption)
+    elif account.exit_code is None:
+        results = _died(account, death, in_process=plan.request.workers == 0)
+    else:
+        if status and not (account.stop and account.stop[0]):
+            account.stop = (account.exit_code or ExitCode.TESTS_FAILED, f"as it exited, pytest {death}")
+        results = _ended(account, account.exit_code, plan)
+    failed_itself = account.stop and account.stop[0] if interruption else results.exit_code and results.reason
+    return replace(results, failed_itself=bool(failed_itself)), account
+
+
+def _alarms(deadline: float | None) -> list[tuple[float, int]]:
+    """For the keeper, in case this process has been stopped when the time limit runs out."""
+    if deadline is None:
+        return []
+    return [(deadline + _LATE_SECONDS, OUT_OF_TIME), (deadline + _LATE_SECONDS + _WIND_DOWN_SECONDS, signal.SIGKILL)]
 
 
 def _has_ended(pytest: processes.KeptProcess, interruptions: Interruptions) -> bool:
@@ -81,7 +98,9 @@ def _died(account: JournalState, death: str, in_process: bool) -> Results:
 
 def _ended(account: JournalState, pytests_code: int, plan: Plan) -> Results:
     """pytest's word alone never makes a run green: every test must have succeeded, and some must have run."""
-    code, reason = account.stop or (pytests_code, _PYTESTS_REASONS.get(pytests_code, ""))
+    code, reason = account.stop or (ExitCode.OK, "")
+    if not code:
+        code, reason = pytests_code, reason or _PYTESTS_REASONS.get(pytests_code, "")
     stopped = reason or "the run stopped early"
     tests = _verdicts(account, stopped, Outcome.NOT_RUN, f"The test was running when the run stopped: {stopped}")
     outcomes = [test.outcome for test in tests]
@@ -91,15 +110,24 @@ def _ended(account: JournalState, pytests_code: int, plan: Plan) -> Results:
         return Results(ExitCode.TESTS_FAILED, tests, reason)
     if missing := outcomes.count(Outcome.NOT_RUN):
         return Results(ExitCode.INTERRUPTED, tests, f"{plural(missing, 'test')} did not run: {stopped}")
-    listed = plan.chooser if isinstance(plan.chooser, Listed) and not plan.request.shard else None
-    if listed and (absent := listed.absent_from(tests)):
-        reason = f"{listed.flag} names {plural(len(absent), 'test')} that can't be found here, such as {absent[0]}"
-        return Results(ExitCode.NOTHING_RAN, tests, reason)
+    if isinstance(plan.chooser, Listed) and (doubt := _doubt_about(plan.chooser, tests, whole=not plan.request.shard)):
+        return Results(ExitCode.NOTHING_RAN, tests, doubt)
     if all(outcome is Outcome.SKIPPED for outcome in outcomes):
         if excuse := _why_none_need_run(account, plan):
             return Results(ExitCode.OK, tests, excuse)
         return Results(ExitCode.NOTHING_RAN, tests, "every test was skipped" if tests else "no test was selected")
     return Results(ExitCode.OK, tests)
+
+
+def _doubt_about(listed: Listed, tests: tuple[Verdict, ...], *, whole: bool) -> str | None:
+    if whole and (absent := listed.absent_from(tests)):
+        return f"{listed.flag} names {plural(len(absent), 'test')} that can't be found here, such as {absent[0]}"
+    if skipped := listed.skipped_in(tests):
+        return (
+            f"{plural(len(skipped), 'test')} that had failed skipped this time, such as {skipped[0]}, which shows "
+            f"nothing. Run where the failure can occur, or if the skip is meant, without {listed.flag}."
+        )
+    return None
 
 
 def _why_none_need_run(account: JournalState, plan: Plan) -> str | None:

@@ -1,6 +1,7 @@
 """Fails the test that broke the device, even if it never looked, so that the next one isn't blamed."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 
 import pytest
 
@@ -27,6 +28,8 @@ class DeviceGuard:
         self._has_run_a_test = False
         self._sticky: str | None = None
         self._judged = False
+        self.pending: str | None = None
+        """A fault of the running test that was found before a shared fixture's teardown."""
         self._pooled = role.pooled
         """A pool's worker has itself replaced after a fault."""
 
@@ -51,32 +54,57 @@ class DeviceGuard:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
-        self._log.start()
-        try:
-            outcome = yield
-        except (KeyboardInterrupt, pytest.exit.Exception):
-            raise
-        except BaseException as error:
-            if fault := self._fault(item):
-                own = item.repr_failure(pytest.ExceptionInfo.from_exception(error))
-                raise pytest.fail.Exception(f"{fault}\n\nThe test's own outcome:\n{own}", pytrace=False) from None
-            raise
-        if fault := self._fault(item):
-            pytest.fail(fault, pytrace=False)
-        return outcome
+        with self._failing(item, lambda: self._fault_of_the_test(item)):
+            return (yield)
 
     pytest_runtest_teardown = pytest_runtest_call
 
-    def _fault(self, item: pytest.Item) -> str | None:
+    def settle(self, item: pytest.Item) -> None:
+        """Put what has happened so far down to `item`."""
+        self.pending = self._fault_of_the_test(item)
+        self._log.start()
+
+    @contextmanager
+    def apart(self, scope: pytest.Collector) -> Iterator[None]:
+        """Raises for a fault in the block, which tears down a fixture of `scope`. Call `settle` first."""
+        try:
+            with self._failing(scope, lambda: self._fault(scope)):
+                yield
+        finally:
+            self._log.start()
+
+    @contextmanager
+    def _failing(self, node: pytest.Item | pytest.Collector, find: Callable[[], str | None]) -> Iterator[None]:
+        self._log.start()
+        try:
+            yield
+        except (KeyboardInterrupt, pytest.exit.Exception):
+            raise
+        except BaseException as error:
+            if fault := find():
+                own = node.repr_failure(pytest.ExceptionInfo.from_exception(error))
+                raise pytest.fail.Exception(
+                    f"{fault}\n\nThe {_noun(node)}'s own outcome:\n{own}", pytrace=False
+                ) from None
+            raise
+        if fault := find():
+            pytest.fail(fault, pytrace=False)
+
+    def _fault_of_the_test(self, item: pytest.Item) -> str | None:
+        earlier, self.pending, latest = self.pending, None, self._fault(item)
+        return earlier or latest
+
+    def _fault(self, node: pytest.Item | pytest.Collector) -> str | None:
         findings = self._log.stop()
         if not self._driver or self._judged:
             return None
-        allowed = declaration_of(item).allow_faults
+        allowed = declaration_of(node).allow_faults
         if error := self.sticky_error():
             self._judged = True
             if allowed or findings.sticky_error_asserted:
                 return None
-            return f"{error}\nThe test left the device with this error, which no later work survives.\n{_IF_INTENDED}"
+            lasting = f"The {_noun(node)} left the device with this error, which no later work survives."
+            return f"{error}\n{lasting}\n{_IF_INTENDED}"
         if findings.ignored_launches and not allowed:
             launches = "\n".join(findings.ignored_launches)
             unnoticed = "The driver refused this launch, so the kernel never ran, and no exception said so."
@@ -104,3 +132,7 @@ class DeviceGuard:
         self._driver = self._backend.driver()
         if self._driver and self._plan.project.settings.check_launches and not self._driver.listen(self._log.hear):
             self._journal.note(f"this {self._backend.vendor} driver has no error log, so refused launches go unseen")
+
+
+def _noun(node: pytest.Item | pytest.Collector) -> str:
+    return "test" if isinstance(node, pytest.Item) else "teardown"

@@ -1,6 +1,5 @@
 """Finds the processes that a test left behind with a hold on the device."""
 
-import os
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
@@ -10,6 +9,7 @@ import pytest
 
 from kernlane._devices.backends import VENDORS
 from kernlane._os.processes import children_of, is_multiprocessings_own
+from kernlane._util.unmocked import os
 
 __tracebackhide__ = True
 

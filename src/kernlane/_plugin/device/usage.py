@@ -1,15 +1,11 @@
 """Measures what each test uses. The figures travel to the controller on the test's reports."""
 
-import os
 import re
-import sys
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from resource import RUSAGE_SELF, getrusage
-from time import monotonic
-from typing import Any
 
 import pytest
 
@@ -17,6 +13,8 @@ from kernlane._devices.backends import backend_of
 from kernlane._jits.clock import CompileClock
 from kernlane._os.log import log
 from kernlane._plan import Plan
+from kernlane._plugin.device.allocator import Allocator
+from kernlane._util.unmocked import os, time
 
 USAGE_ATTRIBUTE = "kernlane_usage"
 
@@ -46,15 +44,16 @@ class Accounting:
         self.usage = Usage()
         self.lease: Callable[[], AbstractContextManager[object]] = nullcontext
         self._on_the_host = any(not backend_of(device).is_accelerator for device in plan.devices)
+        self.allocator = Allocator()
         self._clock = CompileClock()
         self._clock.install()
         self._began = 0.0
         self._is_reported = False
 
     @cached_property
-    def _memory(self) -> "_HostPeak | _TorchPeak":
+    def _memory(self) -> "_HostPeak | Allocator":
         """Made at the first test. Files opened in /proc/self any earlier could describe the parent of a fork."""
-        return _HostPeak() if self._on_the_host else _TorchPeak()
+        return _HostPeak() if self._on_the_host else self.allocator
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
@@ -70,8 +69,8 @@ class Accounting:
     def _reset(self) -> None:
         self._is_reported = False
         self.usage = Usage()
-        self._clock.spans, self._clock.kernels, self._began = [], set(), monotonic()
-        self._memory.reset()
+        self._clock.spans, self._clock.kernels, self._began = [], set(), time.monotonic()
+        self._memory.reset_peak()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -79,8 +78,11 @@ class Accounting:
         if report.when == "teardown":
             compiles = self._clock.spans
             self.usage.compile_seconds = sum(end - start for start, end in compiles)
-            self.usage.spans += [("running", self._began, monotonic()), *(("compiling", *span) for span in compiles)]
-            self.usage.peak_memory = self._memory.read()
+            self.usage.spans += [
+                ("running", self._began, time.monotonic()),
+                *(("compiling", *span) for span in compiles),
+            ]
+            self.usage.peak_memory = self._memory.peak()
             self.usage.compiler_runs = len(self._clock.kernels)
             self._is_reported = True
         if report.when == "teardown" or self.usage.unchecked:
@@ -93,24 +95,6 @@ class Accounting:
         if report.when == "call" and report.passed and usage and usage.unchecked and not hasattr(report, "wasxfail"):
             return "unchecked", "?", "UNCHECKED"
         return None
-
-
-def torch_allocator() -> Any:
-    """The module of torch's caching allocator, if this process has started one: for CUDA and ROCm, or for Ascend."""
-    torch = sys.modules.get("torch")
-    backends = (vars(torch).get(name) for name in ("cuda", "npu")) if torch else ()
-    return next((backend for backend in backends if backend and backend.is_initialized()), None)
-
-
-class _TorchPeak:
-    def reset(self) -> None:
-        if allocator := torch_allocator():
-            for device in range(allocator.device_count()):
-                allocator.reset_peak_memory_stats(device)
-
-    def read(self) -> int | None:
-        allocator = torch_allocator()
-        return max(map(allocator.max_memory_reserved, range(allocator.device_count()))) if allocator else None
 
 
 class _HostPeak:
@@ -130,12 +114,12 @@ class _HostPeak:
         # getrusage is far quicker, but never goes below the peak of the program that this one replaced.
         self._is_quick = getrusage(RUSAGE_SELF).ru_maxrss * 1024 <= self._high_water(files[1])
 
-    def reset(self) -> None:
+    def reset_peak(self) -> None:
         if self._files:
             os.write(self._files[0], b"5")
             self._start = self._high_water(self._files[1])
 
-    def read(self) -> int | None:
+    def peak(self) -> int | None:
         return max(0, self._high_water(self._files[1]) - self._start) if self._files else None
 
     def _high_water(self, status: int) -> int:

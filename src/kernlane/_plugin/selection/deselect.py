@@ -2,19 +2,23 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 
 import pytest
 
-from kernlane import _compat
 from kernlane._impact.changes import Impact
+from kernlane._model.results import function_of
 from kernlane._plan import Plan, Role
-from kernlane._plugin.selection.marker import xdist_group_of
+from kernlane._plugin.selection.groups import Bond, Group, groups_of
 from kernlane._plugin.selection.sampled import LEFT_OUT
 from kernlane._selection import shards
+from kernlane._selection.cases import are_shuffled, fingerprint
 from kernlane._selection.listed import Listed
 from kernlane._selection.sampling import choose
 from kernlane._state.journal import Journal
+
+GROUPS = pytest.StashKey[Mapping[pytest.Item, Group]]()
+"""In the process that lists the tests."""
 
 
 class Deselection:
@@ -45,10 +49,16 @@ class Deselection:
             if request.max_cases:
                 in_order = sorted(items, key=lambda item: collected.get(item, 0))  # A plugin may have shuffled them.
                 counts[f"--max-cases {request.max_cases}"] = _drop(config, items, _beyond(request.max_cases, in_order))
+        groups = config.stash[GROUPS] = groups_of(items, config, self._plan)
+        self._journal.cases(fingerprints := _fingerprints(items))
         if chooser:
-            counts[chooser.flag] = _drop(config, items, self._unchosen(chooser, items))
+            counts[chooser.flag] = _drop(config, items, self._unchosen(chooser, items, groups, fingerprints))
         if request.shard:
-            counts["--shard"] = _drop(config, items, self._of_other_shards(config, items, *request.shard))
+            counts["--shard"] = _drop(config, items, self._of_other_shards(items, groups, *request.shard))
+        if request.runner == "xdist" and any(
+            groups[item].bond > Bond.SHARES_A_WORKER for item in groups.keys() & items
+        ):
+            self._journal.note("some tests depend on their order, which xdist does not keep. The pool does.")
         self._journal.left_out(counts)
 
     def _mark_slow(self, items: Sequence[pytest.Item]) -> None:
@@ -57,23 +67,46 @@ class Deselection:
             if (past := self._plan.past.get(item.nodeid)) and past.seconds > limit:
                 item.add_marker("slow")
 
-    def _unchosen(self, chooser: Listed | Impact, items: Sequence[pytest.Item]) -> list[pytest.Item]:
+    def _unchosen(
+        self,
+        chooser: Listed | Impact,
+        items: Sequence[pytest.Item],
+        groups: Mapping[pytest.Item, Group],
+        fingerprints: Mapping[str, str],
+    ) -> list[pytest.Item]:
         files = {path: os.path.relpath(path, self._plan.project.root) for path in {item.path for item in items}}
         chosen = {item.nodeid: why for item in items if (why := chooser.why(item.nodeid, files[item.path]))}
+        earlier = chooser.cases if isinstance(chooser, Listed) else {}
+        shuffled = {
+            name for name in map(function_of, chosen) if are_shuffled(earlier.get(name), fingerprints.get(name))
+        }
+        ordered = {
+            group for item, group in groups.items() if item.nodeid in chosen and group.bond > Bond.SHARES_A_WORKER
+        }
+        for item in items if shuffled or ordered else ():
+            if groups.get(item) in ordered:
+                chosen.setdefault(item.nodeid, "it keeps an order with a chosen test")
+            elif function_of(item.nodeid) in shuffled:
+                chosen.setdefault(item.nodeid, "its function's cases have changed ids since the earlier run")
         self._journal.chosen(chosen)
         return [item for item in items if item.nodeid not in chosen]
 
     def _of_other_shards(
-        self, config: pytest.Config, items: Sequence[pytest.Item], index: int, count: int
+        self, items: Sequence[pytest.Item], together: Mapping[pytest.Item, Group], index: int, count: int
     ) -> list[pytest.Item]:
         """Tests that must share a worker share a shard."""
-        by_file, distribution = self._plan.request.isolate == "file", _compat.xdist_distribution(config)
-        groups = {
-            item.nodeid: xdist_group_of(item, "loadfile" if by_file else distribution) or item.nodeid for item in items
-        }
+        groups = {item.nodeid: together[item].name if item in together else item.nodeid for item in items}
         cut = shards.cut(groups, {test: past.seconds for test, past in self._plan.past.items()}, count)
         self._journal.cut(shards.fingerprint(cut))
         return [item for item in items if cut[item.nodeid] != index]
+
+
+def _fingerprints(items: Sequence[pytest.Item]) -> dict[str, str]:
+    functions: dict[str, dict[str, Mapping[str, object]]] = defaultdict(dict)
+    for item in items:
+        if callspec := getattr(item, "callspec", None):
+            functions[function_of(item.nodeid)][item.nodeid] = callspec.params
+    return {name: found for name, own in functions.items() if len(own) > 1 and (found := fingerprint(own))}
 
 
 def _drop(config: pytest.Config, items: list[pytest.Item], unwanted: Sequence[pytest.Item]) -> int:

@@ -1,4 +1,4 @@
-"""Reads ``@pytest.mark.kernlane``, and xdist's marker."""
+"""Reads ``@pytest.mark.kernlane``."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,6 @@ import pytest
 
 from kernlane._devices.device import Need
 from kernlane._model.errors import UsageError
-from kernlane._model.results import file_of
 from kernlane._model.targets import parse_target
 from kernlane._model.units import parse_bytes
 from kernlane._util.text import suggest
@@ -23,7 +22,7 @@ class Declaration:
 _UNMARKED = {deferred: Declaration(Need(deferred=deferred), allow_faults=False) for deferred in (False, True)}
 
 
-def declaration_of(item: pytest.Item) -> Declaration:
+def declaration_of(item: pytest.Item | pytest.Collector) -> Declaration:
     """For each keyword, the marker nearest to the test wins over its class's and its module's."""
     deferred = "compare_kernel" in getattr(item, "fixturenames", ())
     if not (markers := list(item.iter_markers("kernlane"))):
@@ -49,15 +48,6 @@ def declaration_of(item: pytest.Item) -> Declaration:
         raise UsageError(f"{place}(requires=...): {error}.") from error
     need = Need(memory, count, _switch(given, "exclusive", place), capability, deferred, requires)
     return Declaration(need, _switch(given, "allow_faults", place))
-
-
-def xdist_group_of(item: pytest.Item, distribution: str) -> str | None:
-    """A suite that tells xdist to keep tests together has them kept together here. `distribution` is its ``--dist``."""
-    if distribution == "loadfile":
-        return file_of(item.nodeid)
-    if marker := item.get_closest_marker("xdist_group"):
-        return f"group {marker.args[0] if marker.args else marker.kwargs.get('name', 'default')}"
-    return item.parent.nodeid if distribution == "loadscope" and item.parent else None
 
 
 def _switch(given: dict[str, object], keyword: str, place: str) -> bool:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from kernlane._model.results import Outcome, Span, Verdict
+from kernlane._model.results import Span, Verdict
 from kernlane._runner.protocol import messages
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.scheduler.backlog import Job
@@ -21,6 +21,9 @@ class Attempt:
     transcript: list[messages.Reported | messages.Warned] = field(default_factory=list)
     used: messages.Used = field(default_factory=messages.Used)
     sampled_memory: int | None = None
+    had_neighbours: bool = False
+    excuse: str | None = None
+    """What was wrong with its device or its worker, through no fault of the test."""
     _paused: float = 0.0
     _held: float = 0.0
     _asked_at: float = 0.0
@@ -48,7 +51,7 @@ class Attempt:
         message = "\n\n".join([report.explain_for_a_test(), *(entry.failure for entry in reports if entry.failure)])
         return Verdict(
             self.job.id,
-            Outcome.TIMEOUT if report.overdue else Outcome.CRASHED,
+            report.outcome,
             clip(message, _LONGEST_TEXT),
             seconds=now - self.began,
             devices=devices,

@@ -14,10 +14,11 @@ from kernlane._plan import Plan
 from kernlane._runner.controller import events
 from kernlane._runner.controller.events import Action, Dump, HangUp, Note, Send, Signal, Stop
 from kernlane._runner.controller.listing import Listing
-from kernlane._runner.controller.passes import Pass, TestPass
+from kernlane._runner.controller.passes import Pass
 from kernlane._runner.controller.precompile import PrecompilePass
 from kernlane._runner.controller.sharing import WaitNotices, note_use
 from kernlane._runner.controller.templates import FIRST_REPORTER, Template, Templates
+from kernlane._runner.controller.testing import TestPass
 from kernlane._runner.controller.worker import Worker
 from kernlane._runner.controller.workers import Workers
 from kernlane._runner.protocol import messages, orders
@@ -65,9 +66,9 @@ class Dispatcher:
         self._do = do = self._actions.append
         numbers, isolate = itertools.count(FIRST_REPORTER + 1), plan.isolate != "none"
         self.templates = Templates(plan, opened, resources.env, resources.last_collection, numbers, do)
-        self._workers = Workers(self._limits, do)
+        self._workers = Workers(self._limits, do, self.templates.tell_the_reporter)
         scheduler = Scheduler(plan.devices, opened.workers or 1, numbers, isolate=isolate, keep_order=opened.keep_order)
-        self._tests = TestPass(plan, scheduler, do, self.templates.tell_the_reporter)
+        self._tests = TestPass(plan, opened, scheduler, do, self.templates.tell_the_reporter)
         self._passes: list[Pass] = [self._tests]
         if resources.precompiling:
             own = Scheduler((), resources.precompiling[0], numbers, isolate=isolate)
@@ -75,6 +76,7 @@ class Dispatcher:
         self._listing = Listing(plan, self._tests, self.templates, self._workers, do)
         self._notices = WaitNotices(plan.devices)
         self._interruption: str | None = None
+        self._began = now
         self.templates.open(now)
 
     @property
@@ -132,7 +134,9 @@ class Dispatcher:
         if self._is_under_way:
             self._schedule(tick)
             if self._tests.scheduler.done and not self._tests.scheduler.expects_more:
-                self._dismiss()  # Whatever still precompiles has no test waiting for it.
+                self.has_news = self._tests.add_what_runs_alone(self._now - self._began)
+                if not self.has_news:
+                    self._dismiss()  # Whatever still precompiles has no test waiting for it.
         if self.phase is Phase.DISMISSING and all(each.overdue and each.excused for each in self._workers.values()):
             self._close()  # They have nothing more to do, though a driver takes its time over them.
 
@@ -192,6 +196,8 @@ class Dispatcher:
         match request:
             case messages.Configured():
                 self._workers.configure(request)
+            case messages.Introduced():
+                self._workers.introduced(request)
             case messages.Replayed():
                 self._tests.failures_to_replay -= 1
             case messages.Enough():
@@ -267,7 +273,7 @@ class Dispatcher:
         log.info("process %d %s", peer.number, report.cause)
         self.templates.gone(peer.number)
         if isinstance(peer, Worker):
-            self._workers.forget(peer)
+            self._workers.exited(peer, report)
         if peer.is_reporter:
             self._reporter_exited(peer, report)
         elif self._is_under_way and not peer.ready:
@@ -311,7 +317,7 @@ class Dispatcher:
         for peer in self._peers() if out_of_time else ():
             is_listing = not peer.ready and (peer.lists or peer.is_reporter)
             if is_listing or (peer.attempt and self._owner_of(peer) is self._tests):
-                peer.overdue = "was still running when the time limit ran out"
+                peer.overdue, peer.teardown = "was still running when the time limit ran out", None
                 self._do(Dump(peer.number))
         self._dismiss()
 
@@ -332,6 +338,7 @@ class Dispatcher:
 
     def _close(self) -> None:
         self.phase = Phase.CLOSING
+        self._tests.settle()
         self.templates.tell_the_reporter(orders.Finish(self._interruption))
         for template in self.templates.peers.values():
             if template.ready and not template.is_reporter:

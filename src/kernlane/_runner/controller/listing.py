@@ -9,8 +9,8 @@ from kernlane._model.targets import Target
 from kernlane._os.log import log
 from kernlane._plan import Plan
 from kernlane._runner.controller.events import Action, Note, Record, Select, Signal
-from kernlane._runner.controller.passes import TestPass
 from kernlane._runner.controller.templates import Template, Templates
+from kernlane._runner.controller.testing import TestPass
 from kernlane._runner.controller.worker import Worker
 from kernlane._runner.controller.workers import Workers
 from kernlane._runner.protocol import messages, orders
@@ -80,6 +80,7 @@ class Listing:
         jobs = [job for each in self._targets for job in jobs_for(self._listed[each].tests, self._plan, each)]
         log.info("tests selected: %d", len(jobs))
         self._do(Select([job.key for job in jobs]))
+        self._tests.know(jobs)
         self._templates.tell_the_reporter(orders.Selected(len(jobs), self._listed[self._targets[0]].deselected))
         for note in uncompiled_requirements(
             [test for each in self._listed.values() for test in each.tests], self._plan

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
 
 from kernlane._model.results import Verdict
@@ -53,6 +54,8 @@ class Peer:
         self.assigned: deque[Assign] = deque()
         self.attempt: Attempt | None = None
         """The test that it has started. Its owner takes that away with `end_attempt`."""
+        self.teardown: messages.TearingDown | None = None
+        self.workeroutput: Mapping[str, object] | None = None
         self.overdue = ""
         """Once it has been given up on, the words for why. Nothing that it says then can change a verdict."""
         self.last_report: CrashReport | None = None
@@ -76,6 +79,10 @@ class Peer:
                 self.clock.allow(seconds, now)
             case messages.Used():
                 self.running.used = message
+            case messages.TearingDown():
+                self.teardown = message
+            case messages.Output(workeroutput):
+                self.workeroutput = workeroutput
             case messages.Opened():
                 pass  # The controller has waited for the first reporter's, and a later one's is the same.
             case _:

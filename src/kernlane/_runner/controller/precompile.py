@@ -6,10 +6,12 @@ from dataclasses import replace
 from kernlane._devices.device import Need
 from kernlane._jits.warm_cache import WarmCache
 from kernlane._model.results import Span, Verdict
+from kernlane._os.log import log
 from kernlane._plan import Plan, Role
 from kernlane._runner.controller.attempt import Attempt
 from kernlane._runner.controller.events import Action, Note
-from kernlane._runner.controller.passes import Pass, TestPass
+from kernlane._runner.controller.passes import Pass
+from kernlane._runner.controller.testing import TestPass
 from kernlane._runner.controller.worker import Worker
 from kernlane._runner.protocol import messages
 from kernlane._runner.protocol.crash import CrashReport
@@ -69,6 +71,9 @@ class PrecompilePass(Pass):
 
     def finished(self, worker: Worker, finished: messages.Finished, now: float) -> None:
         self._release(worker, now)
+
+    def fixture_failed(self, worker: Worker, failure: messages.FixtureFailed) -> None:
+        log.info("while precompiling, %s failed", failure.fixture.id)
 
     def died(self, worker: Worker, report: CrashReport, now: float) -> None:
         if worker.attempt:

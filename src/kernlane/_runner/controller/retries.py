@@ -1,14 +1,12 @@
-"""Decides whether an attempt's verdict stands, or the test runs again: alone, in another worker, or as a retry."""
+"""Decides whether an attempt's verdict stands, or the test runs again: with more room, elsewhere, or as a retry."""
 
-import itertools
-from collections import defaultdict
+import enum
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 from kernlane._model.causes import Cause
-from kernlane._model.results import Attempt, Key, Outcome, Verdict
+from kernlane._model.results import Attempt, Key, Verdict
 from kernlane._runner.scheduler.backlog import Job
-
-_SUCCESSES = (Outcome.PASSED, Outcome.UNCHECKED, Outcome.COMPILED)
 
 
 @dataclass(frozen=True)
@@ -16,49 +14,74 @@ class Circumstances:
     cause: Cause | None = None
     shared: bool = False
     """Whether anything else was on its devices."""
-    device_is_broken: bool = False
-    collected_early: bool = False
-    """Whether its worker imported the suite while another process did."""
+    excuse: str | None = None
+    """What was wrong with its device or its worker, if anything was."""
     stopping: bool = False
+
+
+class When(enum.Enum):
+    AT_ONCE = enum.auto()
+    """In a fresh worker."""
+    WITH_ROOM = enum.auto()
+    """When it can have its devices to itself."""
+    ALONE = enum.auto()
+    """In a fresh worker, while no other test runs."""
+    ON_ITS_OWN = enum.auto()
+    """The same, and even without the tests that it only seems to need before it."""
 
 
 @dataclass(frozen=True)
 class Again:
     job: Job
+    when: When
     why: str
-    meanwhile: Verdict | None = None
+    meanwhile: Verdict | None
     """The verdict that stands if the test never gets to run again."""
 
 
 class RetryPolicy:
     def __init__(self, retries: int) -> None:
         self._retries = retries
-        self._numbers = itertools.count()
-        self._attempts: dict[Key, list[Attempt]] = defaultdict(list)
-        self._rerun_alone: set[str] = set()
-        self._excused: set[str] = set()
+        self._tries: dict[Key, list[Verdict]] = defaultdict(list)
+        self._failures: dict[Key, Verdict] = {}
+        """The last for which the test had no excuse."""
+        self._retried: Counter[Key] = Counter()
+        self._given_room: set[Key] = set()
+        self._excused: set[Key] = set()
 
     def rule(self, job: Job, verdict: Verdict, around: Circumstances) -> Verdict | Again:
         """A test is excused for its device or its worker only once: it may be what breaks them."""
-        lacking = around.cause is Cause.NOT_COLLECTED and around.collected_early
-        if (around.device_is_broken or lacking) and job.id not in self._excused:
-            self._excused.add(job.id)
-            return Again(self._apart(job), "an early worker did not collect it" if lacking else "its device is broken")
-        attempts = self._attempts[job.key]
-        if attempts or job.id in self._rerun_alone:
-            flaky = bool(attempts) and verdict.outcome in _SUCCESSES
-            verdict = replace(verdict, attempts=tuple(attempts), flaky=flaky, reran_alone=job.id in self._rerun_alone)
-        failed = verdict.outcome.is_failure
+        key, failed = job.key, verdict.outcome.is_failure
+        self._tries[key].append(verdict)
+        if around.excuse and key not in self._excused:
+            self._excused.add(key)
+            return Again(job, When.AT_ONCE, around.excuse, self._standing(key) if key in self._failures else None)
+        if failed:
+            self._failures[key] = verdict
         if failed and around.cause is Cause.OUT_OF_MEMORY and around.shared and not job.need.exclusive:
-            self._rerun_alone.add(job.id)
-            alone = replace(self._apart(job), fresh=False, need=replace(job.need, exclusive=True, deferred=False))
-            return Again(alone, "it ran out of memory while it shared its device")
-        if failed and len(attempts) < self._retries and not around.stopping:
-            attempts.append(Attempt(verdict.outcome, verdict.message))
-            return Again(self._apart(job), f"retry {len(attempts)} of {self._retries}: {verdict.headline}", verdict)
-        del self._attempts[job.key]
-        return verdict
+            self._given_room.add(key)
+            roomy = replace(job, need=replace(job.need, exclusive=True, deferred=False))
+            return Again(roomy, When.WITH_ROOM, "it ran out of memory while it shared its device", self._standing(key))
+        standing = self._standing(key)
+        if standing.outcome.is_failure and self._retried[key] < self._retries and not around.stopping:
+            self._retried[key] += 1
+            when = When.ON_ITS_OWN if self._retried[key] == 1 and not job.marked else When.ALONE
+            return Again(job, when, f"retry {self._retried[key]} of {self._retries}: {standing.headline}", standing)
+        del self._tries[key]
+        self._failures.pop(key, None)
+        return standing
 
-    def _apart(self, job: Job) -> Job:
-        """A group of its own keeps it from the worker that is busy with its old one."""
-        return replace(job, fresh=True, group=f"rerun {next(self._numbers)}")
+    def _standing(self, key: Key) -> Verdict:
+        """Only a try that succeeds clears a failure. All other tries are the verdict's attempts."""
+        *earlier, last = tries = self._tries[key]
+        if not earlier:
+            return replace(last, reran_alone=True) if key in self._given_room else last
+        standing = last if last.outcome.is_success else self._failures.get(key, last)
+        others = (each for each in tries if each is not standing)
+        attempts = [attempt for each in others for attempt in (*each.attempts, Attempt(each.outcome, each.message))]
+        return replace(
+            standing,
+            attempts=(*attempts, *standing.attempts),
+            flaky=standing.flaky or (bool(self._retried[key]) and standing.outcome.is_success),
+            reran_alone=key in self._given_room,
+        )

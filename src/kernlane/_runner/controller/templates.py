@@ -21,6 +21,7 @@ from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.protocol.limits import Limits
 from kernlane._state.collection import LastCollection
 
+WORKER_COUNT = "PYTEST_XDIST_WORKER_COUNT"
 FIRST_REPORTER = 0
 """The number of the reporter that is started before there is a dispatcher."""
 
@@ -64,6 +65,7 @@ class Templates:
         self._collectors: dict[View, Template] = {}
         self._preloaders: dict[View, Template] = {}
         self._indices: dict[int, int] = {}
+        self._most_workers = int(env.get(WORKER_COUNT) or opened.workers or 1)
         self.reporter: Template | None = Template(orders.Reporter(FIRST_REPORTER), self._limits)
         self.peers: dict[int, Template] = {FIRST_REPORTER: self.reporter}
         self.learned = last
@@ -159,7 +161,9 @@ class Templates:
 
     def _fork(self, worker: Worker, parent: Template | None, now: float) -> None:
         taken = set(self._indices.values())
-        worker.index = self._indices[worker.number] = next(i for i in itertools.count() if i not in taken)
+        self._indices[worker.number] = next(i for i in itertools.count() if i not in taken)
+        # Only listers can outnumber the workers, one for each target.
+        worker.index = self._indices[worker.number] % self._most_workers
         worker.born, worker.lists = now, worker.wants_a_listing
         worker.import_limit = self._limits.importing if worker.lists else self._limits.start
         worker.clock.allow(self._limits.start, now)
@@ -172,7 +176,7 @@ class Templates:
             dict(self._fatal[worker.view].problems),
             worker.owner.plugins,
             worker.pin,
-            worker.first.file if self._plan.isolate != "none" and not worker.lists else None,
+            (worker.first.file or None) if self._plan.isolate != "none" and not worker.lists else None,
         )
         self._do(Spawn(setup, parent.number if parent else None))
         way = "is forked after collection" if parent in self._collectors.values() else "collects for itself"

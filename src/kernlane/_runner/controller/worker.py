@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from kernlane._devices.device import Pin
+from kernlane._model.results import Key
 from kernlane._model.targets import Target
 from kernlane._plan import Role
 from kernlane._runner.controller.peer import Peer
@@ -34,6 +35,8 @@ class Worker(Peer):
         """Its place among the live workers. ``None`` while it waits for its template, and so has no process."""
         self.shared = False
         """Whether anything else has been on its devices since its last test ended."""
+        self.has_run: list[Key] = []
+        self.is_introduced = False
 
     @property
     def name(self) -> str:

@@ -7,14 +7,17 @@ from kernlane._runner.controller.events import Action, Send
 from kernlane._runner.controller.passes import Pass
 from kernlane._runner.controller.worker import Worker
 from kernlane._runner.protocol import messages, orders
+from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.protocol.limits import Limits
 from kernlane._runner.scheduler import decisions
 from kernlane._util.exhaustive import assert_never
 
 
 class Workers(dict[int, Worker]):
-    def __init__(self, limits: Limits, do: Callable[[Action], None]) -> None:
-        self._limits, self._do = limits, do
+    def __init__(
+        self, limits: Limits, do: Callable[[Action], None], tell_the_reporter: Callable[[orders.ToReporter], None]
+    ) -> None:
+        self._limits, self._do, self._tell_the_reporter = limits, do, tell_the_reporter
         self._configured: messages.Configured | None = None
 
     def pending(self) -> list[Worker]:
@@ -47,19 +50,29 @@ class Workers(dict[int, Worker]):
             self.introduce(worker)
 
     def introduce(self, worker: Worker) -> None:
+        """The suite's hooks for xdist may add to its identity."""
+        if self._configured and worker.index is not None and not worker.is_introduced:
+            self._tell_the_reporter(orders.Introduce(worker.number, worker.name))
+
+    def introduced(self, answer: messages.Introduced) -> None:
         """A name that is used again gets a new temporary folder, since pytest empties the one that it is given."""
-        if self._configured and worker.index is not None:
-            inputs = self._configured.workerinputs
-            identity = {**inputs[worker.index % len(inputs)], "workerid": worker.name}
+        if self._configured and (worker := self.get(answer.worker)):
+            worker.is_introduced = True
             folder = self._configured.basetemp / f"{worker.name}-{worker.number}"
-            self._do(Send(worker.number, orders.Identity(identity, folder)))
+            self._do(Send(worker.number, orders.Identity(answer.workerinput, folder)))
+
+    def exited(self, worker: Worker, report: CrashReport) -> None:
+        self.forget(worker)
+        if self._configured and worker.is_introduced and not worker.view.role.precompiles:
+            error = f"the worker {report.cause}" if worker.workeroutput is None else None
+            self._tell_the_reporter(orders.Gone(worker.number, worker.workeroutput, error))
 
     def send_test(self, worker: Worker, now: float) -> None:
         order = worker.assigned[-1]
         if order.waited:
             log.info("%s waited %.2f s for room on its device", order.job.key, order.waited)
         then = order.then.id if order.then else None
-        self._answer(worker, orders.Run(order.job.id, then, worker.owner.threads()), now)
+        self._answer(worker, orders.Run(order.job.id, then, worker.owner.threads(), order.job.ordered), now)
         if not worker.attempt:
             worker.clock.allow(self._limits.start, now)
 
@@ -74,6 +87,8 @@ class Workers(dict[int, Worker]):
                 scheduler.acquiring(worker.number, wall_time)
             case messages.Released():
                 scheduler.released(worker.number)
+            case messages.FixtureFailed():
+                owner.fixture_failed(worker, request)
             case messages.Finished():
                 if scheduler.autoscale:
                     scheduler.autoscale.finished(worker.running.job, request.seconds, wall_time)

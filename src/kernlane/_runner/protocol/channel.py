@@ -1,13 +1,14 @@
 """Messages between the processes of one run, over a socket that they alone have."""
 
 import array
-import pickle
 import socket
 import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
+
+from kernlane._util.unmocked import pickle
 
 _LENGTH = struct.Struct("Q")
 _READ_SIZE = 1 << 16

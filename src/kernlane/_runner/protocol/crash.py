@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kernlane._model.results import Outcome
 from kernlane._os.processes import describe_exit
 from kernlane._util.text import clip
 
@@ -22,6 +23,10 @@ class CrashReport:
     def cause(self) -> str:
         """To follow the process's name in a sentence."""
         return self.overdue or describe_exit(self.status, out_of_memory=self.oom_killed)
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome.TIMEOUT if self.overdue else Outcome.CRASHED
 
     def explain(self, subject: str) -> str:
         """The last lines of output are included, since an abort or an exit prints its reason there."""

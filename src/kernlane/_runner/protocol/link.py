@@ -1,15 +1,15 @@
 """A forked process's end of its line to the controller."""
 
 import faulthandler
-import os
 from collections.abc import Sequence
-from os import getpid  # Bound now: a test may have patched os when a message goes out.
 from socket import socket
 
+from kernlane._devices.confinement import confine_to
 from kernlane._plan import Plan
 from kernlane._runner.protocol import orders
 from kernlane._runner.protocol.channel import Channel
 from kernlane._runner.protocol.messages import Message
+from kernlane._util.unmocked import os
 
 
 class Link:
@@ -18,7 +18,7 @@ class Link:
     def __init__(self, plan: Plan, setup: orders.Setup, descriptor: int) -> None:
         self.plan = plan
         self._channel = Channel[Message, orders.ToWorker | orders.ToReporter](socket(fileno=descriptor))
-        self._pid = getpid()
+        self._pid = os.getpid()
         self._stacks = os.open(orders.stacks_file(plan.scratch, setup.number), os.O_WRONLY | os.O_APPEND)
         self.become(setup)
         faulthandler.register(orders.DUMP_STACKS, self._stacks)
@@ -26,6 +26,8 @@ class Link:
 
     def become(self, setup: orders.Setup) -> None:
         self.setup = setup
+        if isinstance(setup, orders.Worker):
+            confine_to(setup.pin)  # In place of its template's devices.
         os.environ.update(setup.env)
 
     def catch_crashes(self) -> None:
@@ -39,7 +41,7 @@ class Link:
 
     def is_ours(self) -> bool:
         """False in a process that the suite has forked, which must not speak for this one."""
-        return getpid() == self._pid
+        return os.getpid() == self._pid
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
         if self.is_ours():

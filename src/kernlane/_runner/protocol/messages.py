@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kernlane._devices.device import Device, Need
 from kernlane._model.causes import Cause
 from kernlane._model.results import Verdict
+from kernlane._plugin.selection.groups import Group
 
 Location = tuple[str, int | None, str]
 
@@ -21,6 +22,8 @@ class Opened:
     workers: int | None
     """The suite's own ``-n``. Zero turns the pool off, and so does a request for anything but running tests."""
     keep_order: bool = False
+    stops_at_failures: bool = False
+    """As with ``-x``."""
     roots: tuple[Path, ...] = ()
     """The whole files and folders that pytest will search, with `patterns`, for tests whose ids start at `rootdir`."""
     patterns: tuple[str, ...] = ()
@@ -31,8 +34,13 @@ class Opened:
 @dataclass(frozen=True)
 class Configured:
     basetemp: Path
-    workerinputs: tuple[Mapping[str, object], ...]
-    """xdist's ``workerinput`` for each worker's number, with whatever the suite has added to it."""
+
+
+@dataclass(frozen=True)
+class Introduced:
+    worker: int
+    workerinput: Mapping[str, object]
+    """xdist's, with whatever the suite has added to it."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +96,7 @@ class Listing(NamedTuple):
     id: str
     file: str
     need: Need
-    group: str | None
+    group: Group | None
 
 
 @dataclass(frozen=True)
@@ -180,6 +188,30 @@ class Used:
 
 
 @dataclass(frozen=True)
+class TearingDown:
+    """A crash or a hang is now the fault of the shared fixture `fixture`, or with ``None``, of the test again."""
+
+    fixture: Verdict | None
+    test: Verdict | None = None
+    """The running test's own verdict, if it has got far enough to have one."""
+    cause: Cause | None = None
+
+
+@dataclass(frozen=True)
+class FixtureFailed:
+    fixture: Verdict
+    spoils_the_test: bool = False
+    """Whether it has ruined the device before the running test was called."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """xdist's ``workeroutput``, as the worker's session ends."""
+
+    workeroutput: Mapping[str, object]
+
+
+@dataclass(frozen=True)
 class Finished:
     verdict: Verdict
     cause: Cause | None = None
@@ -192,9 +224,9 @@ class Finished:
     """All the time that the test took. ``None`` for a worker's first, which paid for much else."""
 
 
-FromTheReporter = Configured | Replayed | Enough | Leaving
+FromTheReporter = Configured | Introduced | Replayed | Enough | Leaving
 FromCollecting = Unforkable | PreloadedTooSoon | Ready | Stopping
-FromATest = Started | Asking | Acquiring | Released | Finished
+FromATest = Started | Asking | Acquiring | Released | FixtureFailed | Finished
 Request = FromTheReporter | FromCollecting | FromATest
 """The messages that call for a decision."""
-Message = Request | Opened | Collecting | Uncollected | Reported | Warned | Allow | Used
+Message = Request | Opened | Collecting | Uncollected | Reported | Warned | Allow | Used | TearingDown | Output

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernlane._devices.device import Pin
-from kernlane._model.results import Key
+from kernlane._model.results import Key, Verdict
 from kernlane._plan import Role
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.protocol.messages import Location, Transcript
@@ -82,6 +82,8 @@ class Run:
     """A guess at the test after it, so that the worker knows which fixtures to keep."""
     threads: int | None = None
     """A limit on torch's threads, while other workers need the cores."""
+    in_order: bool = False
+    """Whether it is one of some tests that keep their order in one process."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,28 @@ class ReplayTest:
 
 
 @dataclass(frozen=True)
+class ReplayFixture:
+    """Answered with `Replayed`."""
+
+    fixture: Verdict
+
+
+@dataclass(frozen=True)
+class Introduce:
+    """A worker has started. Answered with `Introduced`."""
+
+    worker: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Gone:
+    worker: int
+    workeroutput: Mapping[str, object] | None
+    error: str | None
+
+
+@dataclass(frozen=True)
 class Say:
     line: str
 
@@ -145,4 +169,5 @@ class Finish:
 
 
 ToWorker = Identity | Run | Rest | Grant | Retire
-ToReporter = Collector | LeaveCollecting | ReplayCollection | Selected | ReplayTest | Say | Finish
+Replay = ReplayTest | ReplayFixture
+ToReporter = Collector | LeaveCollecting | ReplayCollection | Selected | Replay | Introduce | Gone | Say | Finish

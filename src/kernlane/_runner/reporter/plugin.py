@@ -98,11 +98,7 @@ class _Reporter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool | None:
-        config, scratch = session.config, self._link.plan.scratch
-        inputs = tuple(
-            _compat.workerinput(config, number, self._workers, scratch.name) for number in range(self._workers)
-        )
-        self._link.send(messages.Configured(_compat.basetemp(config) or scratch, inputs))
+        self._link.send(messages.Configured(_compat.basetemp(session.config) or self._link.plan.scratch))
         return None if self._collector else True
 
     @pytest.hookimpl(tryfirst=True)
@@ -115,7 +111,8 @@ class _Reporter:
         self._collection.announce(session)
         gc.freeze()  # pytest would look through all that the suite has imported several times more.
         with showing_progress(self._link.plan, session.config), few_full_collections():
-            interruption = Replay(self._link, session, has_collected=bool(self._collector)).until_the_end()
+            replay = Replay(self._link, session, self._workers, has_collected=bool(self._collector))
+            interruption = replay.until_the_end()
         gc.freeze()
         if session.shouldfail and not interruption:
             raise session.Failed(session.shouldfail)
@@ -144,6 +141,7 @@ def _opened(link: Link, config: pytest.Config) -> messages.Opened:
     return messages.Opened(
         0 if informs_only(config) else own_workers(link.plan, config),
         keep_order=any(getattr(options, name, False) for name in ("failedfirst", "newfirst", "stepwise")),
+        stops_at_failures=bool(options.maxfail or getattr(options, "stepwise", False)),
         roots=tuple(
             Path(path).absolute() for path in arguments if "::" not in str(path) and not getattr(options, "lf", False)
         ),

@@ -9,7 +9,8 @@ from typing import Literal
 import pytest
 
 from kernlane import _compat
-from kernlane._model.results import Key
+from kernlane._model.results import TEARDOWN, Key, Verdict, file_of
+from kernlane._plugin.verdicts import RERUN, tries_in
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.protocol.link import Link
@@ -22,31 +23,49 @@ _PAST_THE_BUDGET = 2048
 
 
 class Replay:
-    def __init__(self, link: Link, session: pytest.Session, *, has_collected: bool) -> None:
+    def __init__(self, link: Link, session: pytest.Session, workers: int, *, has_collected: bool) -> None:
         self._link, self._session, self._has_collected = link, session, has_collected
         self._config, self._hook = session.config, session.config.hook
         self._terminal = session.config.pluginmanager.get_plugin("terminalreporter")
         self._output = 0
         self._failed: set[str] = set()
+        self._workers = workers
+        self._nodes: dict[int, object] = {}
+        self._fixtures: dict[str, list[str]] = {}
+        """Those whose teardown has failed, with their users."""
 
     def until_the_end(self) -> str | None:
         """Returns the reason, if the run was cut short."""
         has_had_enough = False
         while not isinstance(order := self._link.receive(), orders.Finish | None):
-            match order:
-                case orders.ReplayTest():
-                    self._test(order)
-                case orders.ReplayCollection(transcript):
-                    self._collection(transcript)
-                case orders.Selected(count, deselected):
-                    self._selected(count, deselected)
-                case orders.Say(line):
-                    self._say(printable(line))
+            self._follow(order)
             if not has_had_enough and (has_had_enough := bool(self._session.shouldfail or self._session.shouldstop)):
                 self._link.send(messages.Enough())
-            if isinstance(order, orders.ReplayTest) and order.failed:
+            if isinstance(order, orders.ReplayFixture) or (isinstance(order, orders.ReplayTest) and order.failed):
                 self._link.send(messages.Replayed())
+        for fixture, users in self._fixtures.items():  # --lf can only run a fixture through its tests.
+            (last_failed := _compat.last_failed(self._config)).pop(fixture, None)
+            last_failed.update(dict.fromkeys(users, True))
         return order.interruption if order else "the controller has gone"
+
+    def _follow(self, order: object) -> None:
+        match order:
+            case orders.ReplayTest():
+                self._test(order)
+            case orders.ReplayFixture(fixture):
+                self._fixture(fixture)
+            case orders.ReplayCollection(transcript):
+                self._collection(transcript)
+            case orders.Selected(count, deselected):
+                self._selected(count, deselected)
+            case orders.Introduce(worker, name):
+                node = _compat.node_comes_up(self._config, name, self._workers, self._link.plan.scratch.name)
+                self._nodes[worker] = node
+                self._link.send(messages.Introduced(worker, node.workerinput))
+            case orders.Gone(worker, workeroutput, error) if worker in self._nodes:
+                _compat.node_goes_down(self._nodes.pop(worker), workeroutput, error)
+            case orders.Say(line):
+                self._say(printable(line))
 
     def _say(self, line: str) -> None:
         if self._terminal and self._config.option.verbose >= 0:
@@ -80,6 +99,9 @@ class Replay:
         reports = self._reports(order.transcript)
         if order.crash:
             reports = _completed([report for report in reports if report.when != "teardown"], order, order.crash)
+        elif reports and reports[-1].when != "teardown":  # A shared fixture's teardown has ended the worker.
+            reports.append(pytest.TestReport(order.key.id, order.location, {}, "passed", None, "teardown"))
+        _excuse_superseded_subtests(reports)
         name, (file, line, title) = str(order.key), order.location
         location = (file, line, str(Key(title, order.key.target)))
         self._hook.pytest_runtest_logstart(nodeid=name, location=location)
@@ -90,6 +112,19 @@ class Replay:
         if order.key.target:
             self._correct_last_failed(order.key, order.failed)
         self._warn(order.transcript)
+
+    def _fixture(self, fixture: Verdict) -> None:
+        """Each worker has an instance of its own, and one report of their failures is enough."""
+        if fixture.id not in self._fixtures:
+            location = (file_of(fixture.id), None, fixture.id.partition("::")[2].removesuffix(TEARDOWN))
+            sections = [("Captured stdout teardown", fixture.output)] * bool(fixture.output)
+            self._session.testscollected += 1
+            self._hook.pytest_runtest_logstart(nodeid=fixture.id, location=location)
+            for when, outcome, text in (("setup", "passed", None), ("teardown", "failed", fixture.message)):
+                report = pytest.TestReport(fixture.id, location, {}, outcome, text, when, sections)  # type: ignore[arg-type]
+                self._hook.pytest_runtest_logreport(report=report)
+            self._hook.pytest_runtest_logfinish(nodeid=fixture.id, location=location)
+        self._fixtures.setdefault(fixture.id, []).extend(fixture.runs_with)
 
     def _correct_last_failed(self, key: Key, failed: bool) -> None:
         """``--lf`` must find a test under its own id, if it failed for any target."""
@@ -120,6 +155,12 @@ class Replay:
                 warning = warnings.WarningMessage(entry.text, category, entry.filename, entry.lineno)
                 details = {"warning_message": warning, "when": entry.when, "nodeid": entry.node, "location": None}
                 self._hook.pytest_warning_recorded.call_historic(kwargs=details)
+
+
+def _excuse_superseded_subtests(reports: list[pytest.TestReport]) -> None:
+    """pytest-rerunfailures takes their failures back only in the process that ran them."""
+    for report in (report for earlier in tries_in(reports)[:-1] for report in earlier if report.failed):
+        report.outcome = RERUN  # type: ignore[assignment]
 
 
 def _completed(

@@ -13,7 +13,8 @@ from dataclasses import replace
 import pytest
 
 from kernlane import _compat
-from kernlane._devices.device import Need, why_never
+from kernlane._devices.confinement import confine_to
+from kernlane._devices.device import Device, Need, pinned_environment, why_never
 from kernlane._devices.leasing import holding, leased_environment
 from kernlane._devices.ledger import Ledger
 from kernlane._model.errors import ExitCode, UsageError
@@ -22,7 +23,7 @@ from kernlane._os import host
 from kernlane._os.log import log
 from kernlane._plan import Plan
 from kernlane._plugin.selection.marker import declaration_of
-from kernlane._plugin.verdicts import judge_collection, judge_test
+from kernlane._plugin.verdicts import RERUN, judge_collection, judge_test, tries_in
 from kernlane._runner.controller.max_workers import default_workers
 from kernlane._runner.reporter.progress import showing_progress
 from kernlane._runner.reporter.session import informs_only, keep_pytest_cov_out, own_workers, run_pytest
@@ -33,6 +34,11 @@ def run_unpooled(plan: Plan) -> None:
     faulthandler.enable(os.dup(2))  # Shows which conftest crashed, before pytest does this itself.
     chooser = _Chooser(plan)
     Journal(plan.journal).ended(run_pytest(plan, [chooser]), chooser.informs_only)
+
+
+def _largest_first(plan: Plan) -> list[Device]:
+    """A test uses the first device unless it names another, and none can be given its own here."""
+    return sorted(plan.devices, key=lambda device: -device.memory)
 
 
 class _Chooser:
@@ -58,6 +64,7 @@ class _Chooser:
             raise UsageError("these devices serve one process each, and xdist can't pin its workers. Use the pool.")
         if plan.request.coverage:
             keep_pytest_cov_out(plan, config)
+        os.environ.update(pinned_environment(_largest_first(plan)))
         os.environ.update(host.thread_environment(cpus, max(1, workers), os.environ))
         _compat.early_options(config).numprocesses = workers
         log.info("the tests run %s", f"under xdist, on {workers} workers" if workers else "in one process")
@@ -87,12 +94,13 @@ class Unpooled:
     def _hold(self, need: Need) -> None:
         """Nothing is held while waiting, so two such runs can't deadlock."""
         self._lease.close()
-        if devices := self._plan.devices:
+        if devices := _largest_first(self._plan):
             contexts = max(device.context for device in devices) * max(0, self._workers - 1)
             whole = Need(need.memory + contexts, len(devices), need.exclusive)
             began = time.monotonic()
             lease, pin = self._lease.enter_context(holding(Ledger(), devices, whole, "a run without the pool"))
             self._waited += time.monotonic() - began
+            confine_to(pin)
             os.environ.update(leased_environment(lease, pin))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -134,6 +142,8 @@ class Unpooled:
                 self.pytest_runtest_logfinish(report.nodeid)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        if any(report.outcome == RERUN for report in tries_in(self._reports.get(nodeid, ()))[-1]):
+            return  # A plugin will run it again.
         if reports := self._reports.pop(nodeid, None):
             self._finished.add(nodeid)
             verdict = judge_test(reports, [device.id for device in self._plan.devices])

@@ -23,6 +23,12 @@ class Job:
     """The jobs of a group run in order on one worker, and all have the same need."""
     fresh: bool = False
     """Whether it needs a worker that has run nothing."""
+    ordered: bool = False
+    """Whether its group's tests depend on those before them."""
+    marked: bool = False
+    """Whether the suite's markers say so, and it is not just inferred."""
+    repeats: bool = False
+    """Whether it has its verdict already, and runs to find out why it failed, or for the sake of a later test."""
 
     @cached_property
     def key(self) -> Key:

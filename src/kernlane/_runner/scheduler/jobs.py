@@ -11,6 +11,7 @@ from kernlane._devices.device import Need, why_never
 from kernlane._model.targets import Target
 from kernlane._model.units import MIB
 from kernlane._plan import Plan
+from kernlane._plugin.selection.groups import Bond
 from kernlane._runner.protocol.messages import Listing
 from kernlane._runner.scheduler.backlog import Collect, Job
 
@@ -28,24 +29,32 @@ def early_jobs(plan: Plan, count: int) -> list[Job]:
 
 
 def jobs_for(tests: Sequence[Listing], plan: Plan, target: Target | None) -> list[Job]:
-    """`target` is that of the process that listed the tests."""
+    """`target` is that of the process that listed the tests. An isolated group of several files has no `Job.file`."""
     known = [plan.past[test.id].seconds for test in tests if test.id in plan.past]
     typical = statistics.fmean(known) if known else 0.0
     need_for = functools.cache(functools.partial(_need, plan, target))
     needs = [need_for(test.need, _rounded(past.memory if (past := plan.past.get(test.id)) else 0)) for test in tests]
     groups = [_group(test, need, plan) for test, need in zip(tests, needs, strict=True)]
-    by_group = defaultdict(list)
-    for group, need in zip(groups, needs, strict=True):
+    by_group, files = defaultdict(list), defaultdict(set)
+    for test, group, need in zip(tests, groups, needs, strict=True):
         by_group[group].append(need)
+        files[group].add(test.file)
     # A group of several holds one lease throughout.
     shared = {group: functools.reduce(operator.or_, members) for group, members in by_group.items() if group}
+    ordered = {
+        group
+        for test, group in zip(tests, groups, strict=True)
+        if test.group and test.group.bond > Bond.SHARES_A_WORKER
+    }
     return [
         Job(
             test.id,
-            test.file,
+            test.file if len(files[group]) < 2 or plan.isolate == "none" else "",
             past.seconds if (past := plan.past.get(test.id)) else typical,
             shared[group] if group else need,
             group,
+            ordered=group in ordered,
+            marked=bool(test.group and test.group.bond is Bond.MARKED_AS_ORDERED),
         )
         for test, group, need in zip(tests, groups, needs, strict=True)
     ]
@@ -60,8 +69,10 @@ def uncompiled_requirements(tests: Sequence[Listing], plan: Plan) -> Iterator[st
 
 
 def _group(test: Listing, need: Need, plan: Plan) -> str | None:
-    """Tests that need different kinds of worker part company."""
-    group = {"none": test.group, "file": test.file, "test": test.id}[plan.isolate]
+    """Tests that need different kinds of worker part company. Isolation parts all but those that need their order."""
+    group = {"none": test.group and test.group.name, "file": test.file, "test": test.id}[plan.isolate]
+    if test.group and test.group.bond is Bond.MARKED_AS_ORDERED:
+        group = test.group.name
     return group and " with ".join(str(part) for part in (group, need.capability, need.requires, need.target) if part)
 
 

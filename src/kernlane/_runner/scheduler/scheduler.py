@@ -82,6 +82,14 @@ class Scheduler:
         for job in self._backlog.jobs:
             self._backlog.take(job)
 
+    def set_aside(self) -> list[Job]:
+        """Take back the jobs that have not been handed out, but for the rest of any group that has begun."""
+        begun = {worker.job.group for worker in self._workers.values() if worker.job} - {None}
+        jobs = [job for job in self._backlog.jobs if job.group not in begun]
+        for job in jobs:
+            self._backlog.take(job)
+        return jobs
+
     def remove_device(self, device: Device) -> None:
         self._devices = [other for other in self._devices if other != device]
         self._waiter = None

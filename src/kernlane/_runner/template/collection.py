@@ -9,9 +9,9 @@ from time import monotonic
 
 import pytest
 
-from kernlane import _compat
 from kernlane._plugin import in_run
-from kernlane._plugin.selection.marker import declaration_of, xdist_group_of
+from kernlane._plugin.selection.deselect import GROUPS
+from kernlane._plugin.selection.marker import declaration_of
 from kernlane._plugin.verdicts import judge_collection
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.limits import Limits
@@ -116,11 +116,9 @@ class Collection:
         self._collecting.close()
 
     def announce(self, session: pytest.Session) -> None:
-        lists, distribution = self._link.setup.role.lists, _compat.xdist_distribution(session.config)
+        lists, groups = self._link.setup.role.lists, session.config.stash.get(GROUPS, {})
         tests = {
-            item.nodeid: messages.Listing(
-                item.nodeid, str(item.path), declaration_of(item).need, xdist_group_of(item, distribution)
-            )
+            item.nodeid: messages.Listing(item.nodeid, str(item.path), declaration_of(item).need, groups.get(item))
             for item in (session.items if lists else ())
         }
         deselected = tuple(self._deselected if lists else ())

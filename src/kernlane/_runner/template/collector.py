@@ -18,7 +18,7 @@ from kernlane._impact.reads import COLLECTING
 from kernlane._jits.queries import Queries
 from kernlane._model.errors import UsageError
 from kernlane._os.log import log
-from kernlane._plugin import in_run
+from kernlane._plugin import in_run, ports
 from kernlane._plugin.hook_owners import is_installed
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.link import Link
@@ -56,7 +56,8 @@ class Collector:
         self._queries, self._warm_ups = Queries(), WarmUps()
         if any(backend_of(device).is_accelerator for device in self._devices):
             self._queries.install()
-        differing = pinned_environment(self._devices).keys() if len(self._devices) > 1 else ()
+        differing = [*(pinned_environment(self._devices) if len(self._devices) > 1 else ())]
+        differing += {ports.VARIABLE} - os.environ.keys()
         self._identity = IdentityWatch(config, plugins, differing, self._may_not_bear_it)
         self._scratch = Scratch(config.rootpath)
         config.add_cleanup(self._queries.close)

@@ -19,9 +19,10 @@ def would_lose_data(config: pytest.Config) -> str | None:
 def why_unforkable(config: pytest.Config, folder_maker: str | None) -> str | None:
     """`folder_maker` is a place in the project's code that has made a folder, if there is one."""
     root = config.rootpath
-    for owner in owners(config, "pytest_runtestloop"):
-        if owner.wraps:
-            return f"{owner.name(root)} wraps pytest_runtestloop, which a fork would never return to"
+    for hook in ("pytest_runtestloop", "pytest_cmdline_main"):
+        for owner in owners(config, hook):
+            if owner.wraps and (owner.is_the_project or hook == "pytest_runtestloop"):
+                return f"{owner.name(root)} wraps {hook}, which a fork would never return to"
     seeing = {owner.package for owner in owners(config, *_SEEING_THE_ITEMS) if not owner.is_the_project}
     for owner in owners(config, "pytest_sessionfinish"):
         if owner.package in seeing.difference(_ONLY_REPORTING):

@@ -4,6 +4,8 @@ import os
 import sys
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from itertools import takewhile
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -20,34 +22,34 @@ class IdentityWatch(ExitStack):
     """Until it is closed, `notice` is called with a reason for each such question.
 
     pytest and the packages `plugins` ask only to tell the main process from the others, and are rightly answered.
-    `device_variables` are those that will differ between workers.
+    `own_variables` are those that will differ between workers.
     """
 
     def __init__(
         self,
         config: pytest.Config,
         plugins: Collection[str],
-        device_variables: Collection[str],
+        own_variables: Collection[str],
         notice: Callable[[str], None],
     ) -> None:
         super().__init__()
         self._root, self._notice = config.rootpath, notice
         self._excused = {"_pytest", "pluggy", *plugins}
         os.environ.pop(WORKER_VARIABLE, None)  # That of an enclosing run.
-        self._watch_the_environment(device_variables)
+        self._watch_the_environment(own_variables)
         self._watch(config, {"workerinput": property(self._get_workerinput, self._set_workerinput)})
 
     def _watch(self, instance: object, members: dict[str, Any]) -> None:
         self.callback(setattr, instance, "__class__", kind := type(instance))
         instance.__class__ = type(kind.__name__, (kind,), members)
 
-    def _watch_the_environment(self, device_variables: Collection[str]) -> None:
+    def _watch_the_environment(self, own_variables: Collection[str]) -> None:
         usual = type(os.environ)
 
         def get(environ: Any, name: str) -> Any:
             if name == WORKER_VARIABLE:
                 self._asked(name, caller())
-            elif name in device_variables and (frame := caller()) and not is_installed(frame.f_code.co_filename):
+            elif name in own_variables and (frame := caller()) and _matters(frame):
                 self._asked(name, frame)
             return usual.__getitem__(environ, name)
 
@@ -65,6 +67,12 @@ class IdentityWatch(ExitStack):
     def _asked(self, what: str, frame: FrameType | None) -> None:
         if frame and _package_of(frame) not in self._excused:
             self._notice(f"{place_of(frame, self._root)} reads {what} before any test, and it differs in each worker")
+
+
+def _matters(asker: FrameType) -> bool:
+    """A default does not, since each worker's own value replaces it."""
+    frames = takewhile(lambda frame: frame is not asker, (frame for frame, _ in walk_stack(sys._getframe())))
+    return not is_installed(asker.f_code.co_filename) and all(each.f_code.co_name != "setdefault" for each in frames)
 
 
 def place_of(frame: FrameType, root: os.PathLike[str]) -> str:

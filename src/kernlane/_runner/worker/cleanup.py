@@ -1,29 +1,33 @@
 """What a worker does between tests: give memory back, and find out whether it is fit for another."""
 
-import gc
 import sys
 from dataclasses import replace
+
+import pytest
 
 from kernlane._devices.backends import backend_of
 from kernlane._devices.device import Device, Need, Pin
 from kernlane._model.causes import Cause
 from kernlane._model.units import MIB
-from kernlane._plugin.device.faults import DeviceGuard
+from kernlane._plugin import in_run
 from kernlane._plugin.device.leftovers import Leftovers
-from kernlane._plugin.device.usage import torch_allocator
+from kernlane._plugin.device.usage import ACCOUNTING
 from kernlane._runner.protocol import messages
 from kernlane._runner.protocol.link import Link
 from kernlane._standin.install import INSTALLATION
-from kernlane._state.journal import Journal
+from kernlane._util.unmocked import gc
 
 # Below this, a cache that stays warm is worth more than its memory.
 _WORTH_RELEASING = 128 * MIB
 
 
 class Cleanup:
-    def __init__(self, link: Link, pin: Pin, guard: DeviceGuard, journal: Journal) -> None:
-        self._link, self._pin, self._guard, self._journal = link, pin, guard, journal
+    def __init__(self, link: Link, pin: Pin, config: pytest.Config) -> None:
+        self._link, self._pin = link, pin
+        self._guard, self._journal = config.stash[in_run.GUARD], config.stash[in_run.JOURNAL]
+        self._output = config.stash[in_run.OUTPUT]
         self._gpus = [device for device in pin if backend_of(device).sees_contexts]
+        self._allocator = config.stash[ACCOUNTING].allocator
         self._checked = False
         self._kept = 0
         self.leftovers = Leftovers()
@@ -36,9 +40,17 @@ class Cleanup:
             return replace(finished, retiring=True, broken_device=broken)
         if self._left_processes(test, need) or ruined:
             return replace(finished, retiring=True)  # Its keeper ends them, and holds the lease until they are gone.
+        if closed := self._output.closed_streams():
+            self._journal.note(f"{test} closed {' and '.join(closed)}, so its worker was replaced")
+            return replace(finished, retiring=True)
         if INSTALLATION.scoped:  # A library may remember that GPU, or a made-up value.
             return replace(finished, retiring=True)
         return replace(finished, kept=self.release_memory())
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether it could run another test at all."""
+        return not self._guard.sticky_error() and not self._output.closed_streams()
 
     def _left_processes(self, test: str, need: Need) -> bool:
         # Only a CUDA context can be seen. On other devices, any process may draw on what the test declared.
@@ -59,11 +71,10 @@ class Cleanup:
 
     def release_memory(self) -> int:
         """torch keeps freed memory reserved, though the lease for it is about to end. Returns what stays held."""
-        if not (allocator := torch_allocator()):
-            return 0
+        allocator = self._allocator
 
         def reserved() -> int:
-            return int(max(map(allocator.memory_reserved, range(allocator.device_count()))))
+            return allocator.reserved() or 0
 
         if reserved() > _WORTH_RELEASING:
             allocator.empty_cache()

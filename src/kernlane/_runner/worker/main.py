@@ -50,7 +50,7 @@ def work_in_a_fork(
         session.exitstatus = ExitCode.INTERNAL_ERROR
         config.notify_exception(pytest.ExceptionInfo.from_current(), config.option)
     os.chdir(session.startpath)
-    with suppress(pytest.exit.Exception):  # Some suites stop a session that has run few tests, as a worker's may have.
+    with suppress(pytest.exit.Exception):  # `SessionVerdict` has recorded it.
         config.hook.pytest_sessionfinish(session=session, exitstatus=session.exitstatus)
     heritage.clean_up()
     run_exit_functions()

@@ -12,7 +12,7 @@ from kernlane._model.results import Outcome, Verdict
 from kernlane._plugin import output
 from kernlane._plugin.device.usage import USAGE_ATTRIBUTE
 from kernlane._plugin.selection.scripts import ScriptError
-from kernlane._plugin.verdicts import describe_failure, judge_test
+from kernlane._plugin.verdicts import RERUN, describe_failure, judge_test
 from kernlane._runner.protocol import messages
 from kernlane._runner.protocol.link import Link
 from kernlane._util.text import clip
@@ -64,7 +64,7 @@ class TestReports:
         # This hook is where pytest fails a test for its failed subtests, from a count that only this process has.
         if not self._has_terminal:  # Or that has just called it.
             self._config.hook.pytest_report_teststatus(report=report, config=self._config)
-        self.cause = self.cause or (Cause.OTHER if report.failed else None)
+        self.cause = None if report.outcome == RERUN else self.cause or (Cause.OTHER if report.failed else None)
         self._reports.append(report)
         # A teardown's report counts only with the word that the test has finished.
         (self._link.hold if report.when == "teardown" else self._link.send)(_serialised(self._config, report))
@@ -82,6 +82,11 @@ class TestReports:
         self._reports += [pytest.TestReport(test, location, {}, "passed", None, "teardown")]
         for report in self._reports:
             self._link.hold(_serialised(self._config, report))
+
+    def so_far(self, devices: Sequence[str]) -> Verdict | None:
+        """The verdict of a test that has been called, or will not be, if its teardown goes well."""
+        is_decided = self._reports and (self._reports[-1].when == "call" or not self._reports[-1].passed)
+        return judge_test(self._reports, devices) if is_decided else None
 
     def conclude(self, test: str, devices: Sequence[str]) -> tuple[Verdict, Cause | None]:
         reports, cause, self._reports, self.cause = self._reports, self.cause, [], None
@@ -105,23 +110,25 @@ def _warned(warning: warnings.WarningMessage, when: str, node: str) -> messages.
 
 def _serialised(config: pytest.Config, report: pytest.TestReport | pytest.CollectReport) -> messages.Reported:
     data = config.hook.pytest_report_to_serializable(config=config, report=report)
-    plain = {key: value if key in _PLAIN or _is_empty(value) else _plain(value) for key, value in data.items()}
-    return messages.Reported(plain, describe_failure(report) if report.failed else "")
+    fields = {key: value if key in _PLAIN or _is_empty(value) else plain(value) for key, value in data.items()}
+    return messages.Reported(fields, describe_failure(report) if report.failed else "")
 
 
 def _is_empty(value: object) -> bool:
     return value is None or (type(value) is list and not value)
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
+def plain(value: Any, depth: int = 0) -> Any:
     """Built-in types only. Properties can hold anything, and a tensor must not make the reporter start CUDA."""
     kind = type(value)
     if kind is str:
         return clip(value, 2 * output.LIMIT)
-    if value is None or kind in (bool, int, float):
+    if value is None or kind in (bool, int, float, complex, bytes):
         return value
     if depth < _DEEPEST and isinstance(value, dict):
-        return {_plain(key, depth + 1): _plain(entry, depth + 1) for key, entry in value.items()}
+        return {plain(key, depth + 1): plain(entry, depth + 1) for key, entry in value.items()}
     if depth < _DEEPEST and isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(_plain(entry, depth + 1) for entry in value)
+        return (list if isinstance(value, list) else tuple)(plain(entry, depth + 1) for entry in value)
+    if depth < _DEEPEST and kind in (set, frozenset):
+        return kind(plain(entry, depth + 1) for entry in value)
     return clip(str.__str__(str(value)), output.LIMIT)

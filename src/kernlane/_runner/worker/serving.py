@@ -4,20 +4,20 @@ import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from time import monotonic
 
 import pytest
 
 from kernlane import _compat
-from kernlane._jits.libraries import worker_guards
 from kernlane._model.causes import Cause
 from kernlane._model.errors import ExitCode
 from kernlane._model.request import DEFAULT_TIMEOUT
-from kernlane._model.results import file_of
+from kernlane._model.results import Verdict, file_of
 from kernlane._os.processes import leave
 from kernlane._plugin import in_run
 from kernlane._plugin.device.usage import ACCOUNTING
+from kernlane._plugin.seeds import IN_ORDER
 from kernlane._plugin.selection.marker import declaration_of
+from kernlane._plugin.teardowns import Listener
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.link import Link
 from kernlane._runner.worker.cleanup import Cleanup
@@ -25,29 +25,39 @@ from kernlane._runner.worker.reports import TestReports
 from kernlane._runner.worker.setup import MAXFAIL, Ending
 from kernlane._runner.worker.threads import limiting_threads
 from kernlane._runner.worker.timeouts import Timeouts
+from kernlane._util.unmocked import time
 
 __tracebackhide__ = True
 
 
-class Serving:
+class Serving(Listener):
     """Create it in the worker's own process, once the tests are collected."""
+
+    takes_errors_over = True
 
     def __init__(self, link: Link, session: pytest.Session, ending: Ending, errors: Mapping[str, str]) -> None:
         """`errors` are those of the files that it could not collect."""
         assert isinstance(link.setup, orders.Worker)
-        config, journal = session.config, session.config.stash[in_run.JOURNAL]
+        config = session.config
         self._link, self._session, self._ending, self._errors = link, session, ending, errors
         self._devices = [device.id for device in link.setup.pin]
         self._items = {item.nodeid: item for item in session.items}
         self._reports = TestReports(link, config)
         self._timeouts = Timeouts(link, config)
-        self._cleanup = Cleanup(link, link.setup.pin, config.stash[in_run.GUARD], journal)
+        self._guard, self._teardowns = config.stash[in_run.GUARD], config.stash[in_run.TEARDOWNS]
+        self._cleanup = Cleanup(link, link.setup.pin, config)
+        self._item: pytest.Item | None = None
+        self._is_torn_down = False
+        """Whether the running test's own fixtures have been, with no error."""
+        self._must_retire = False
         self._order = orders.Run("")
         self._answer: object = None
         self._is_warm = False
         self._one_kernel_at_a_time = threading.Lock()
         config.stash[ACCOUNTING].lease = self._lease
-        for plugin in (self._reports, self._timeouts, self._cleanup.leftovers, *worker_guards(journal.note), self):
+        self._teardowns.listener = self
+        _compat.take_teardowns_over(session, self._tear_down)
+        for plugin in (self._reports, self._timeouts, self._cleanup.leftovers, self):
             config.pluginmanager.register(plugin)
 
     def serve(self) -> None:
@@ -71,47 +81,66 @@ class Serving:
             return messages.Finished(*self._reports.conclude(order.test, self._devices), retiring=True)
         self._link.clear_stacks()
         self._link.send(messages.Started(item.location, self._timeouts.at_the_start(item)))
-        began = monotonic()
-        item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._items.get(order.then or ""))
+        self._item, self._is_torn_down, began = item, False, time.monotonic()
+        item.stash[IN_ORDER] = order.in_order
+        try:
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._items.get(order.then or ""))
+        finally:
+            self._item = None
         if not self._link.is_ours():
             leave(0)  # A fork that the test let run on.
-        if self._answer is None:  # A plugin has taken the protocol over.
-            _compat.tear_down_for(self._session, None)
+        self._teardowns.tear_down_for(self._following)  # A plugin may have taken the protocol over.
         finished = messages.Finished(*self._reports.conclude(order.test, self._devices))
         finished = self._cleanup.after(item.nodeid, declaration_of(item).need, finished)
-        seconds, self._is_warm = monotonic() - began if self._is_warm else None, True
-        return replace(finished, seconds=seconds)
+        seconds, self._is_warm = time.monotonic() - began if self._is_warm else None, True
+        return replace(finished, seconds=seconds, retiring=self._retires(finished))
+
+    def _retires(self, finished: messages.Finished) -> bool:
+        """Tests that keep an order need one process, so it goes on with them for as long as it can."""
+        self._must_retire |= finished.retiring
+        goes_on = self._order.in_order and isinstance(self._answer, orders.Run) and self._answer.in_order
+        return self._must_retire and not (goes_on and self._cleanup.can_go_on and not finished.broken_device)
+
+    @property
+    def _following(self) -> pytest.Item | None:
+        return self._items.get(self._answer.test) if isinstance(self._answer, orders.Run) else None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, object, object]:
         with limiting_threads(self._order.threads):
             return (yield)
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_teardown(self) -> Generator[None, object, object]:
-        """Learns the next test only now, and so tears down exactly the shared fixtures that it won't use.
-
-        Their errors, output and time then belong to this test's teardown, as they do under plain pytest.
-        """
-        clean = False
+    def _tear_down(self, guess: pytest.Item | None) -> None:
+        """Learns the next test only now, and so tears down exactly the shared fixtures that it won't use."""
+        if not (self._item and self._link.is_ours()):
+            return _compat.tear_down_for(self._session, guess)
         try:
-            outcome = yield
-            clean = True
-            return outcome
+            _compat.tear_down_for(self._session, self._item.parent)
+            self._is_torn_down = True
         finally:
-            if self._link.is_ours() and self._answer is None:
-                self._answer = self._ask() if clean else orders.Rest()
-                following = self._items.get(self._answer.test) if isinstance(self._answer, orders.Run) else None
-                _compat.tear_down_for(self._session, following)
+            # A plugin that is about to run the test again has taken the shared fixtures out of reach.
+            if _compat.is_set_up_beyond(self._session, None):
+                goes_on = self._is_torn_down or self._order.in_order
+                self._answer = self._answer or (self._ask() if goes_on else orders.Rest())
+                self._teardowns.tear_down_for(self._following)
+
+    def tearing_down(self, fixture: Verdict | None) -> None:
+        is_decided = fixture and self._is_torn_down and not self._guard.pending
+        verdict = self._reports.so_far(self._devices) if is_decided else None
+        self._link.send(messages.TearingDown(fixture, verdict, self._reports.cause))
+
+    def failed(self, fixture: Verdict) -> None:
+        is_too_soon = self._answer is None and bool(self._guard.sticky_error())
+        self._link.send(messages.FixtureFailed(fixture, is_too_soon))
 
     def _ask(self) -> object:
         cause, session, maxfail = self._reports.cause, self._session, self._session.config.stash[MAXFAIL]
         # pytest would repeat a shared fixture's lack of memory for every later test, so the fixtures must go.
         if cause is Cause.OUT_OF_MEMORY or (cause and maxfail):
             return orders.Rest()
-        if session.shouldfail or session.shouldstop or session.config.stash[in_run.GUARD].sticky_error():
+        if session.shouldfail or session.shouldstop or self._guard.sticky_error():
             return orders.Rest()
-        self._link.send(messages.Asking(monotonic()))
+        self._link.send(messages.Asking(time.monotonic()))
         return self._link.receive() or orders.Rest()
 
     @contextmanager
@@ -119,9 +148,9 @@ class Serving:
         """After an exception, whose traceback may hold tensors, the device stays held until the test ends."""
         with self._one_kernel_at_a_time:
             if self._link.is_ours():
-                self._link.send(messages.Acquiring(monotonic()))
+                self._link.send(messages.Acquiring(time.monotonic()))
                 self._link.receive()
             yield
-            if not self._session.config.stash[in_run.GUARD].sticky_error():
+            if not self._guard.sticky_error():
                 self._cleanup.release_memory()
-                self._link.send(messages.Released(monotonic()))
+                self._link.send(messages.Released(time.monotonic()))

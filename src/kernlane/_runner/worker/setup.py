@@ -14,6 +14,7 @@ from kernlane._os.processes import leave
 from kernlane._plugin import in_run
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.link import Link
+from kernlane._runner.worker.reports import plain
 
 __tracebackhide__ = True
 
@@ -37,13 +38,12 @@ class Ending:
         return ran
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None, object, object]:
-        outcome = yield
-        if session.exitstatus not in (exitstatus, ExitCode.OK, ExitCode.NOTHING_RAN):
-            self.stop(
-                ExitCode.TESTS_FAILED, f"a pytest_sessionfinish hook set the exit status to {session.exitstatus:d}"
-            )
-        return outcome
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, object, object]:
+        try:
+            return (yield)
+        finally:
+            ending = {"exitstatus": int(session.exitstatus), "shouldfail": False, "shouldstop": False}
+            self._link.send(messages.Output(plain(ending | vars(session.config).get("workeroutput", {}))))
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         code = getattr(excinfo.value, "returncode", None)

@@ -10,10 +10,12 @@ import pynvml
 
 from kernlane._devices.backends.backend import AbsentError
 from kernlane._devices.backends.cuda import probes
+from kernlane._devices.confinement import hides_on_purpose
 from kernlane._devices.device import Device, Pin
 from kernlane._model.errors import MissingError
 from kernlane._model.units import MIB
 from kernlane._os.log import log
+from kernlane._util.text import plural
 
 # A context takes up to 610 MiB on Hopper, and grows as kernels and libraries load.
 _CONTEXT = 768 * MIB
@@ -55,7 +57,7 @@ def visible_gpus(env: Mapping[str, str]) -> Pin:
     """The GPUs and MIG instances that CUDA would show a process with `env`, in CUDA's order. Never empty."""
     setting = env.get("CUDA_VISIBLE_DEVICES")
     hidden = AbsentError(f"CUDA_VISIBLE_DEVICES={setting!r} hides every GPU. Unset it, or pass --devices cpu.")
-    if setting in ("", "-1"):
+    if setting is not None and hides_on_purpose(setting):
         raise hidden
     with _driver():
         if not (count := pynvml.nvmlDeviceGetCount()):
@@ -65,7 +67,11 @@ def visible_gpus(env: Mapping[str, str]) -> Pin:
         # CUDA's order is not NVML's, and its reading of the variable has many corners, so it is asked itself.
         handles = [first] if plain else [_handle_of(uuid) for uuid in probes.visible_uuids(env)]
         if not handles:
-            raise hidden if setting else AbsentError(f"CUDA can use none of the GPUs that the driver lists. {_FIX}")
+            rejected = MissingError(
+                f"CUDA rejects CUDA_VISIBLE_DEVICES={setting!r}, and so shows none of the {plural(count, 'GPU')}. "
+                "Give it indices or whole UUIDs from `nvidia-smi -L`, or pass --devices cpu."
+            )
+            raise rejected if setting else AbsentError(f"CUDA can use none of the GPUs that the driver lists. {_FIX}")
         usable = [
             (i, handle) for i, handle in enumerate(handles) if _mode(handle) != pynvml.NVML_COMPUTEMODE_PROHIBITED
         ]

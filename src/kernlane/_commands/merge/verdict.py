@@ -1,0 +1,42 @@
+"""A merge's exit code. It follows from the tests, and a run's own word can only make it worse."""
+
+from collections.abc import Iterator, Sequence
+
+from kernlane._commands.merge.shard_checks import Runs
+from kernlane._model.errors import ExitCode
+from kernlane._model.results import Outcome, Results
+from kernlane._util.text import plural
+
+
+def failures_in(lanes: Sequence[Runs]) -> Iterator[tuple[int, str]]:
+    """An exit code for each thing that is wrong, with a reason unless the tests say it all."""
+    for source, run in (pair for lane in lanes for pair in lane.items()):
+        outcomes = [test.outcome for test in run.tests]
+        if run.exit_code and not missed_only_its_gate(run):
+            yield run.exit_code, run.reason and f"{source}: {run.reason}"
+        elif any(outcome.is_failure for outcome in outcomes):
+            yield ExitCode.TESTS_FAILED, ""
+        elif missing := outcomes.count(Outcome.NOT_RUN):
+            yield ExitCode.INTERRUPTED, f"{source}: {plural(missing, 'test')} did not run"
+    for lane in filter(_ran_nothing, lanes):
+        first = next(iter(lane))
+        what = "every test was skipped" if any(run.tests for run in lane.values()) else "no test ran"
+        yield ExitCode.NOTHING_RAN, f"{first}{' and the other shards' * bool(lane[first].shard)}: {what}"
+
+
+def missed_only_its_gate(run: Results) -> bool:
+    """A whole run's own coverage gate is not the merge's. A suite may give the same code for reasons of its own."""
+    gate = run.origin.flags.get("fail_under") if run.origin and not run.shard else None
+    is_under = run.coverage and isinstance(gate, int | float) and run.coverage.overall.percent < gate
+    return run.exit_code == ExitCode.GATE_MISSED and bool(is_under)
+
+
+def is_narrowed_by_changes(run: Results) -> bool:
+    """Whether ``--changed`` left tests out. The rest may then all skip, and cover little or nothing."""
+    return run.narrowed and bool(run.origin and run.origin.flags.get("changed"))
+
+
+def _ran_nothing(lane: Runs) -> bool:
+    """One shard may well do so, and so may a lane whose tests were chosen."""
+    is_excused = any(run.exit_code or run.narrowed for run in lane.values())
+    return not is_excused and all(test.outcome is Outcome.SKIPPED for run in lane.values() for test in run.tests)

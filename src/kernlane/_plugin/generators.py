@@ -1,0 +1,98 @@
+"""The global random generators of Python, NumPy and torch, behind one interface."""
+
+import abc
+import random
+from types import ModuleType
+from typing import Any
+
+from kernlane._os.log import log_once
+from kernlane._util.post_import import follow
+
+_MOST_SKIPPED = 4096
+_WORDS_IN_A_STATE = 624
+_MOST_STATES_DRAWN = 200
+
+
+class Generator(abc.ABC):
+    """Each binds its functions when it is made, since a shared fixture may have mocked them by the time of a test."""
+
+    @abc.abstractmethod
+    def seed(self, seed: int) -> None: ...
+
+    @abc.abstractmethod
+    def state(self) -> Any: ...
+
+    @abc.abstractmethod
+    def resume(self, state: Any, variant: int) -> None:
+        """Go on from `state`, or from some way past it unless `variant` is zero."""
+
+    @abc.abstractmethod
+    def was_seeded(self, before: Any, after: Any) -> bool:
+        """As opposed to being left alone, or only drawn from."""
+
+
+class Twister(Generator):
+    """``random`` or ``numpy.random``, which are both the Mersenne Twister."""
+
+    def __init__(self, module: ModuleType) -> None:
+        is_numpy = module is not random
+        self._seed = module.seed
+        self._get, self._set = (module.get_state, module.set_state) if is_numpy else (module.getstate, module.setstate)
+        self._skip = module.bytes if is_numpy else module.randbytes
+
+    def seed(self, seed: int) -> None:
+        self._seed(seed)
+
+    def state(self) -> Any:
+        return self._get()
+
+    def resume(self, state: Any, variant: int) -> None:
+        self._set(state)
+        if variant:
+            self._skip(8 * (1 + variant % _MOST_SKIPPED))
+
+    def was_seeded(self, before: Any, after: Any) -> bool:
+        """It remembers no seed, so this looks whether drawing leads from the one state to the other."""
+        if isinstance(before, dict) or isinstance(after, dict):  # NumPy has been given another algorithm.
+            return True
+        if before[1][1] == after[1][1]:
+            return False
+        twin = random.Random()
+        twin.setstate((3, (*map(int, before[1][:_WORDS_IN_A_STATE]), _WORDS_IN_A_STATE), None))
+        for _ in range(_MOST_STATES_DRAWN):
+            twin.randbytes(4 * _WORDS_IN_A_STATE)
+            if twin.getstate()[1][1] == after[1][1]:
+                return False
+        return True
+
+
+class Torch(Generator):
+    def __init__(self, torch: Any) -> None:
+        self._torch, self._seed_all = torch, torch.manual_seed
+
+    def seed(self, seed: int) -> None:
+        try:
+            self._seed_all(seed)
+        except Exception as error:
+            log_once(f"torch.manual_seed raised {error!r}, as it does while a test has mocked torch.cuda")
+            for generator in self._all():
+                generator.manual_seed(seed)
+
+    def state(self) -> Any:
+        return [(generator.initial_seed(), generator.get_state()) for generator in self._all()]
+
+    def resume(self, state: Any, variant: int) -> None:
+        """A GPU's generator may not exist yet, so a variant gives it another seed."""
+        self.seed(state[0][0] ^ variant)
+        for generator, (_, own) in zip(self._all(), state[:1] if variant else state, strict=False):
+            generator.set_state(own)
+        if variant:
+            self._torch.rand(1 + variant % _MOST_SKIPPED, dtype=self._torch.float32, device="cpu")
+
+    def was_seeded(self, before: Any, after: Any) -> bool:
+        return any(one != other for (one, _), (other, _) in zip(before, after, strict=False))
+
+    def _all(self) -> list[Any]:
+        """The GPUs have none until CUDA has started."""
+        cpu = follow(self._torch, "default_generator")
+        return [cpu, *(follow(self._torch, "cuda.default_generators") or ())] if cpu else []

@@ -1,0 +1,154 @@
+"""Names the test that leaves the process changed, and keeps that change from the tests which it was never meant for.
+
+Under plain pytest a change reaches only the tests after it. Here any test may come next, so a worker puts things back
+unless the next test is a later one of the same file. What a shared fixture has set stands while the fixture lives.
+"""
+
+import sys
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from types import FrameType, ModuleType
+from typing import Any
+
+import pytest
+
+from kernlane._jits.description import Setting
+from kernlane._jits.libraries import JITS
+from kernlane._os.log import log
+from kernlane._plugin.hook_owners import is_installed
+from kernlane._util.audit import listen
+from kernlane._util.post_import import when_imported
+from kernlane._util.unmocked import os
+
+__tracebackhide__ = True
+LEFT_BEHIND = "kernlane_left_behind"
+"""The attribute of a teardown's report."""
+_State = dict[Setting, object]
+
+
+class Leaks:
+    def __init__(self) -> None:
+        self._clean: _State = {}
+        """As collecting, and the shared fixtures that are alive, have left it."""
+        self._leaked: _State = {}
+        """What differed from that when the last test ended."""
+        self._replaced: dict[pytest.FixtureDef[Any], _State] = {}
+        """For each shared fixture, the clean values from before it."""
+        self._released: dict[Setting, str] = {}
+        self._variables = {b"PYTEST_CURRENT_TEST"}
+        self._last: pytest.Item | None = None
+        self._positions: dict[pytest.Item, int] = {}
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if not self._last:
+            self._begin()
+        elif self._leaked and "workerinput" in vars(item.config) and not self._comes_after(self._last, item):
+            self._put_back(self._clean)
+            self._leaked = self._changes()
+        self._last = item
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> Generator[None, object, object]:
+        if request.scope == "function":
+            return (yield)
+        # One that serves other files too must not be made with what this file's tests have left.
+        is_wide = request.scope in ("session", "package") and "workerinput" in vars(request.config)
+        hidden = {setting: self._clean[setting] for setting in self._leaked} if is_wide else {}
+        self._put_back(hidden)
+        before = self._clean | self._changes()
+        try:
+            return (yield)
+        finally:
+            now = self._clean | self._changes()
+            own = {
+                setting: now[setting] for setting in now if now[setting] != before.get(setting, self._clean[setting])
+            }
+            self._replaced[fixturedef] = {setting: self._clean[setting] for setting in own}
+            self._clean |= own
+            self._put_back({setting: self._leaked[setting] for setting in hidden if setting not in own})
+
+    def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+        if fixturedef not in self._replaced:
+            return
+        later = list(self._replaced.values())[list(self._replaced).index(fixturedef) + 1 :]
+        for setting, value in self._replaced.pop(fixturedef).items():
+            # A fixture that has set it since, and lives on, keeps it.
+            next((each for each in later if setting in each), self._clean)[setting] = value
+            self._released[setting] = f" (by the fixture {fixturedef.argname})"
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "teardown":
+            earlier, self._leaked = self._leaked, self._changes()
+            names = [
+                setting.name + self._released.get(setting, "")
+                for setting, value in self._leaked.items()
+                if not setting.same(value, self._clean[setting]) and (setting, value) not in earlier.items()
+            ]
+            self._released.clear()
+            if names:
+                setattr(report, LEFT_BEHIND, list(dict.fromkeys(names)))
+        return report
+
+    def _begin(self) -> None:
+        self._watch([Setting("the working folder", _working_folder, os.chdir)])
+        listen(["os.putenv", "os.unsetenv"], self._hear_of_a_variable)
+        for jit in JITS:
+            if jit.settings:
+                when_imported(jit.name, partial(self._watch_library, jit.settings))
+
+    def _watch_library(self, settings: Callable[[ModuleType], Iterable[Setting]], module: ModuleType) -> None:
+        self._watch(settings(module))
+
+    def _watch(self, settings: Iterable[Setting]) -> None:
+        self._clean |= {setting: setting.get() for setting in settings}
+
+    def _hear_of_a_variable(self, _event: str, args: tuple[Any, ...]) -> None:
+        """It is about to change."""
+        if args[0] not in self._variables and not _is_a_librarys_own(sys._getframe(2)):
+            self._variables.add(args[0])
+            name = os.fsdecode(args[0])
+            self._watch([Setting(f"the variable {name}", partial(os.environ.get, name), partial(_set_variable, name))])
+
+    def _changes(self) -> _State:
+        return {setting: now for setting, clean in list(self._clean.items()) if (now := setting.get()) != clean}
+
+    def _put_back(self, values: Mapping[Setting, object]) -> None:
+        for setting, value in list(values.items()):
+            try:
+                if setting.get() != value:
+                    setting.set(value)
+            except Exception as error:  # As when the folder has gone. It is still reported as left behind.
+                log.info("%s can't be put back: %r", setting.name, error)
+
+    def _comes_after(self, earlier: pytest.Item, item: pytest.Item) -> bool:
+        self._positions = self._positions or {each: position for position, each in enumerate(item.session.items)}
+        return earlier.path == item.path and self._positions.get(earlier, 0) < self._positions.get(item, 0)
+
+
+def _working_folder() -> str | None:
+    with suppress(FileNotFoundError):
+        return os.getcwd()
+    return None
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        del os.environ[name]
+    else:
+        os.environ[name] = value
+
+
+def _is_a_librarys_own(frame: FrameType | None) -> bool:
+    """What an import or an installed package sets may be set only once, so later tests need it to stay."""
+    packages, files = [], []
+    while frame:
+        packages.append(package := str(frame.f_globals.get("__name__")).partition(".")[0])
+        if package not in sys.stdlib_module_names:
+            files.append("" if package in ("_pytest", "kernlane") else frame.f_code.co_filename)
+        frame = frame.f_back
+    return "importlib" in packages or is_installed(next(iter(files), ""))
