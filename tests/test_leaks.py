@@ -34,7 +34,9 @@ def test_variables_and_the_working_folder(project, runner):
 
 
 def test_what_a_shared_fixture_or_an_import_sets_stands_as_long_as_it_should(project):
+    project.configure("[tool.pytest.ini_options]\npythonpath = ['site-packages']")
     project.write(
+        {"site-packages/library.py": "import os\ndef start(): os.environ['STARTED'] = 'once'"},
         conftest="""
         import os, pytest
         @pytest.fixture(scope="session")
@@ -47,13 +49,14 @@ def test_what_a_shared_fixture_or_an_import_sets_stands_as_long_as_it_should(pro
         import os, pytest
         @pytest.fixture(scope="module")
         def careless(): os.environ["MODULE"] = "1"
-        def test_leaks(): os.environ.update(A="1", SERVER="up"); import lazy
+        def test_leaks(): os.environ.update(A="1", SERVER="up"); import lazy, library; library.start()
         def test_fixtures(careless, server): assert server is None and os.environ["A"]
         def test_last(): assert os.environ["MODULE"]
         """,
         test_b="""
         import os
         def test_b(): assert [*map(os.getenv, ["A", "MODULE", "SERVER", "LAZY"])] == [None, None, "up", "set once"]
+        def test_library(): assert os.environ["STARTED"]
         """,
     )
     run = project.run("--workers", "1").expect(0)

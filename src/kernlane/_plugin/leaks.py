@@ -148,7 +148,7 @@ def _is_a_librarys_own(frame: FrameType | None) -> bool:
     packages, files = [], []
     while frame:
         packages.append(package := str(frame.f_globals.get("__name__")).partition(".")[0])
-        if package not in sys.stdlib_module_names:
-            files.append("" if package in ("_pytest", "kernlane") else frame.f_code.co_filename)
+        if package not in sys.stdlib_module_names and package != "kernlane":
+            files.append("" if package == "_pytest" else frame.f_code.co_filename)
         frame = frame.f_back
     return "importlib" in packages or is_installed(next(iter(files), ""))
