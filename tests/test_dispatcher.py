@@ -113,12 +113,17 @@ def test_only_a_lack_of_memory_on_a_shared_device_is_rerun_alone(cause, shared, 
 
 @pytest.mark.parametrize(
     ("report", "again"),
-    [({"oom_killed": True}, True), ({"stderr": "terminate called: std::bad_alloc"}, True), ({}, False)],
+    [
+        ({"status": -signal.SIGKILL, "oom_killed": True}, True),
+        ({"status": -signal.SIGABRT, "stderr": "terminate called after\n  what():  CUDA out of memory"}, True),
+        ({"status": -signal.SIGABRT, "stderr": "RuntimeError: CUDA out of memory"}, False),
+        ({"status": -signal.SIGKILL}, False),
+    ],
 )
 def test_a_death_for_want_of_memory_counts_too(report, again):
     run = collected("a", others=[Claim(("cpu-0",), State.BUSY, 0.0)])
     run.start(run.workers[0])
-    run.exit(run.workers[0], -signal.SIGKILL, **report)
+    run.exit(run.workers[0], **report)
     assert run.verdicts["a"].reran_alone is again
 
 

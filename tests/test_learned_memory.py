@@ -205,6 +205,7 @@ def test_which_exceptions_count_as_out_of_memory(error, verdict):
         ("Traceback (most recent call last):\n  File 'child.py'\nRuntimeError: CUDA error: out of memory", True),
         ("terminate called after throwing an instance of 'std::bad_alloc'", True),
         ("RuntimeError: CUDA out of memory\nhandled\nValueError: another matter", False),
+        ("RuntimeError: CUDA out of memory", False),
         ("    with raises(MemoryError):\nAssertionError: no MemoryError", False),
     ],
 )
@@ -220,6 +221,11 @@ def test_only_the_exception_that_failed_a_test_can_have_it_rerun(project):
         def test_prints(): print("RuntimeError: CUDA out of memory", file=sys.stderr); assert False
         def test_expects():
             with pytest.raises(MemoryError): pass
+        @pytest.fixture
+        def hungry():
+            yield
+            raise MemoryError
+        def test_wrong_first(hungry): assert False
         def test_child(): subprocess.run([sys.executable, "-c", "raise MemoryError"], check=True)
         """
     )
@@ -229,7 +235,7 @@ def test_only_the_exception_that_failed_a_test_can_have_it_rerun(project):
     eventually(lambda: "waiting for sole use" in started.output)
     project.tell("go")
     other.finish().expect(0)
-    assert [test["reran_alone"] for test in started.finish().tests.values()] == [False, False, True]
+    assert [test["reran_alone"] for test in started.finish().tests.values()] == [False, False, False, True]
 
 
 def test_a_newcomer_sees_foreign_memory_behind_a_claim_that_is_not_yet_used(standin_project):

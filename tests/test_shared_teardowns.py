@@ -36,7 +36,8 @@ def test_it_has_an_entry_of_its_own_which_no_retry_clears(project, fault, outcom
 @every_runner
 def test_rerun_failed_runs_its_users_until_it_is_mended(project, runner):
     project.write(conftest=POOL.format(fault="raise ValueError('leak')"), test_a=TESTS)
-    assert project.run(*runner).expect(1).outcomes[ENTRY] == "error"
+    entry = project.run(*runner).expect(1).tests[ENTRY]
+    assert (entry["outcome"], entry["failed_at"]) == ("error", ["conftest.py", 8])
     assert project.run("--rerun-failed", RESULTS).expect(1).outcomes == {ENTRY: "error", "test_user": "passed"}
     project.tell("mended")
     assert project.run("--rerun-failed", RESULTS).expect(0).outcomes == {"test_user": "passed"}

@@ -9,8 +9,9 @@ _NO_MEMORY = re.compile(
     re.IGNORECASE,
 )
 _CUDA_ERROR = re.compile(r"cuda[ _]?(driver |runtime )?(error|init)|No CUDA GPUs", re.IGNORECASE)
-# An uncaught exception, as Python or the C++ runtime prints it.
-_UNCAUGHT = re.compile(r"^(?:[\w.]*(?:Error|Exception)\b|CUDA|terminate called).*", re.MULTILINE)
+# An exception that nothing caught, as the C++ runtime and Python print it.
+_TERMINATED = re.compile(r"^terminate called.*(?:\n +what\(\):.*)?", re.MULTILINE)
+_TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)+(.*)", re.MULTILINE)
 
 
 class Cause(enum.Enum):
@@ -41,9 +42,16 @@ def cause_of_exception(error: BaseException) -> Cause:
     return min(causes, key=lambda cause: cause.value, default=Cause.OTHER)
 
 
+def cause_of_abort(stderr: str) -> Cause:
+    """For a worker that has died. No Python exception does that, so any that it printed was handled."""
+    return _cause_named_in("".join(_TERMINATED.findall(stderr)[-1:]))
+
+
 def cause_of_death(stderr: str) -> Cause:
-    """For a process whose exception can't be had: the last one that it printed as it died."""
-    last = "".join(_UNCAUGHT.findall(stderr)[-1:])
+    """For a test's child process, whose exception can't be had: the last one that it printed as uncaught."""
+    if _TERMINATED.search(stderr):
+        return cause_of_abort(stderr)
+    last = "".join(_TRACEBACK.findall(stderr)[-1:])
     return Cause.OTHER if last.startswith("AssertionError") else _cause_named_in(last)
 
 

@@ -119,8 +119,9 @@ class SharedTeardowns:
         error = call.excinfo.value
         if error is not self._charged and not isinstance(error, self._not_ours):
             self._charged = error
-            judged = judge_test([pytest.TestReport.from_item_and_call(self._tests[-1], call)], ())
-            self.listener.failed(replace(entry, message=judged.message, seconds=judged.seconds, output=printed()))
+            report = pytest.TestReport.from_item_and_call(self._tests[-1], call)
+            message, place = judge_test([report], ()).message, _place_in(call.excinfo, self._tests[-1].config.rootpath)
+            self.listener.failed(replace(entry, message=message, failed_at=place, output=printed()))
         if error is not self._charged or not self.listener.takes_errors_over:
             raise error
 
@@ -133,9 +134,18 @@ class SharedTeardowns:
         return first.nodeid, *(test.nodeid for test in later if instance.name in getattr(test, "fixturenames", ()))
 
 
+def _place_in(excinfo: pytest.ExceptionInfo[BaseException], root: Path) -> tuple[str, int] | None:
+    """The innermost line of the project's own."""
+    places = [(Path(entry.path), entry.lineno + 1) for entry in excinfo.traceback]
+    return next(((str(path.relative_to(root)), line) for path, line in reversed(places) if _is_in(root, path)), None)
+
+
+def _is_in(root: Path, file: Path) -> bool:
+    return file.is_relative_to(root) and not is_installed(str(file))
+
+
 def _home_of(fixturedef: pytest.FixtureDef[Any], root: Path) -> str:
     """The file that defines a fixture, or outside the project, its module."""
     function = inspect.unwrap(fixturedef.func)
-    file = getattr(getattr(function, "__code__", None), "co_filename", "")
-    is_ours = Path(file).is_relative_to(root) and not is_installed(file)
-    return str(Path(file).relative_to(root)) if is_ours else str(function.__module__)
+    file = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))
+    return str(file.relative_to(root)) if _is_in(root, file) else str(function.__module__)

@@ -41,7 +41,10 @@ def ties_in(source: bytes, tests: Sequence[str], shared_fixtures: Collection[str
     defined = dict(_functions(module.body))
     functions = {name: defined[name] for name in tests if name in defined}
     once = (each.body for each in defined.values() if each.name in _SETS_UP_ONCE or each.name in shared_fixtures)
-    ties = Ties(seeds_once=any(map(_seeds, (module.body, *once))))
+    at_import = [
+        each for each in module.body if not (isinstance(each, ast.If) and "__name__" in ast.unparse(each.test))
+    ]
+    ties = Ties(seeds_once=any(map(_seeds, (at_import, *once))))
     shared = {*_assigned(module.body), *shared_fixtures}
     of_classes = {name for each in module.body if isinstance(each, ast.ClassDef) for name in _assigned(each.body)}
     writers: dict[str, list[str]] = defaultdict(list)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from kernlane._devices.device import Device, Need
-from kernlane._model.causes import Cause, cause_of_death
+from kernlane._model.causes import Cause, cause_of_abort
 from kernlane._model.errors import ExitCode
 from kernlane._model.results import Key, Outcome, Verdict
 from kernlane._os.log import log
@@ -123,9 +123,8 @@ class TestPass(Pass):
             self._conclude(worker, blamed.test, blamed.cause, now)
         elif worker.attempt:
             verdict = worker.attempt.crashed(report, tuple(device.id for device in worker.pin), now)
-            killed_for_memory = report.oom_killed and report.status == -signal.SIGKILL
-            cause = Cause.OUT_OF_MEMORY if killed_for_memory else cause_of_death(report.stderr)
-            cause = Cause.KILLED if report.status == -signal.SIGKILL and cause is Cause.OTHER else cause
+            killed = Cause.OUT_OF_MEMORY if report.oom_killed else Cause.KILLED
+            cause = killed if report.status == -signal.SIGKILL else cause_of_abort(report.stderr)
             self._conclude(worker, verdict, None if report.overdue else cause, now, report)
         elif report.status and not (blamed and blamed.fixture):
             # No test is blamed, but what would have failed plain pytest fails the run.

@@ -55,9 +55,16 @@ class TestReports:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, pytest.TestReport, object]:
         report = yield
-        if report.failed and call.excinfo and self.cause in (None, Cause.OTHER):
-            self.cause = _cause_of(call.excinfo.value, report)
+        if report.failed and call.excinfo:
+            self._add_cause(_cause_of(call.excinfo.value, report), call.excinfo.value)
         return report
+
+    def _add_cause(self, cause: Cause, error: BaseException) -> None:
+        """A lack of memory excuses only the errors that follow from it, and so no assertion, and nothing before it."""
+        if self.cause is None or (self.cause, cause) == (Cause.OTHER, Cause.DEVICE_ERROR):
+            self.cause = cause
+        elif self.cause is Cause.OUT_OF_MEMORY and isinstance(error, AssertionError):
+            self.cause = Cause.OTHER
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
