@@ -70,7 +70,7 @@ def test_a_temporary_folder_that_fills_up_during_the_run(project, runner):
     shell(project, line + shlex.join(runner), mounts=True).expect(11, "Free some space")
 
 
-@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-", "1</dev/null"])
 def test_closed_streams_change_no_verdict(project, closing):
     project.write(test_a="def test_a(): print('a')")
     assert shell(project, f"run {closing}").expect(0).outcomes == {"test_a": "passed"}
@@ -111,6 +111,13 @@ def test_a_state_folder_that_a_test_deletes(project, collect):
         1, "was deleted during the run"
     )
     assert run.outcomes == {"test_a": "passed", "test_b": "failed"}
+
+
+@pytest.mark.parametrize("variable", ["TMPDIR", "KERNLANE_LOCK_DIR"])
+def test_a_working_folder_that_a_test_deletes(project, variable):
+    project.env[variable] = str(project.root / "signals")
+    project.write(test_a="import shutil\ndef test_a(): shutil.rmtree('signals')\ndef test_b(): pass")
+    assert project.run("--workers", "1", "--isolate", "test").expect(11).output.count("kernlane: error: ") == 1
 
 
 @pytest.mark.parametrize("content", ["", "\0\0\0", "[]", '{"version": 1}', '{"version": 1, "models": 3, "paths": 3}'])

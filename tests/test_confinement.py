@@ -41,7 +41,8 @@ def test_a_suite_that_chooses_its_own_card(standin_project, flags):
         import os, subprocess, sys, probe
         def test_child():
             command = [sys.executable, "-c", "import probe; assert probe.cards() == 'b'"]
-            subprocess.run(command, env=dict(os.environ), check=True)
+            subprocess.run(command, env={**os.environ, "CUDA_VISIBLE_DEVICES": "0"}, check=True)
+            assert subprocess.check_output(["printenv", "CUDA_VISIBLE_DEVICES"], env={**os.environ})[:6] == b"GPU-bb"
         def test_own(monkeypatch):
             monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
             assert (os.environ["CUDA_VISIBLE_DEVICES"], probe.cards()) == ("0,1", "b")

@@ -63,6 +63,15 @@ def test_what_a_shared_fixture_or_an_import_sets_stands_as_long_as_it_should(pro
     assert run.tests["test_last"]["left_behind"] == ["the variable MODULE (by the fixture careless)"]
 
 
+def test_a_variable_that_the_library_sets_once_is_undone_by_a_fresh_worker(project):
+    project.write(
+        lib="import functools, os\n@functools.cache\ndef start(): os.environ['MODE'] = 'fast'",
+        test_a="import lib\ndef test_a(): lib.start()",
+        test_b="import lib, os\ndef test_b(): assert not os.getenv('MODE'); lib.start(); assert os.environ['MODE']",
+    )
+    project.run("--workers", "1").expect(0, "left changed: the variable MODE")
+
+
 def test_torchs_settings(project):
     changes = {
         "default dtype": "torch.set_default_dtype(torch.bfloat16)",
@@ -112,4 +121,6 @@ def test_each_worker_has_a_free_port_for_torch_distributed(project, flags):
 def test_the_users_port_stands(project):
     project.env["MASTER_PORT"] = "1234"
     project.write(test_a="import os\ndef test_a(): assert os.environ['MASTER_PORT'] == '1234'")
+    project.run().expect(0)
+    project.write(conftest=f"import os\nos.environ['MASTER_PORT'] = {project.env.pop('MASTER_PORT')!r}")
     project.run().expect(0)

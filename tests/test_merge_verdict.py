@@ -3,6 +3,8 @@
 import copy
 import dataclasses
 import json
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,12 +39,22 @@ def test_the_exit_code_follows_from_the_tests(inline, fields, code):
     inline.kernlane("merge", "one", "--out", "all").expect(code)
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(slots=True)
 class Tile:
     rows: int
 
 
-@pytest.mark.parametrize("values", [[("a", 1), ("b", 2)], [{"x": {1, 2}}, {"x": {3}}], [Tile(1), Tile(2)], [int, len]])
+@pytest.mark.parametrize(
+    "values",
+    [
+        [("a", 1), ("b", 2)],
+        [{"x": {1, 2}}, {"x": {3}}],
+        [Tile(1), Tile(2)],
+        [int, len],
+        [partial(int, 1), partial(int, 2)],
+        [SimpleNamespace(n=1), SimpleNamespace(n=2)],
+    ],
+)
 def test_shuffled_cases_are_told_from_the_same_and_from_others(values):
     def of(cases):
         return fingerprint({f"t[c{n}]": {"c": value} for n, value in enumerate(cases)})

@@ -99,7 +99,7 @@ CHAIN = {
         from signal_box import *
         @pytest.mark.order(2)
         @pytest.mark.dependency(depends=["test_b.py::test_builds"], scope="session")
-        def test_checks(): log("checks"); assert told("mended")
+        def test_checks(): log(os.environ["NEXT"]); assert told("mended")
     """,
     "test_b.py": """
         import pytest
@@ -107,7 +107,7 @@ CHAIN = {
         @pytest.mark.order(1)
         @pytest.mark.dependency()
         def test_builds():
-            log("builds")
+            log("builds"); os.environ["NEXT"] = "checks"
             if told("flaky"): os.remove(HOME / "flaky"); assert False
     """,
     "test_c.py": "def test_free(): pass",

@@ -38,6 +38,22 @@ def test_under_the_other_runners(project, flags):
     project.run("--workers", "2", *flags).expect(8, "a hook called pytest.exit as the session ended: leak")
 
 
+@pytest.mark.parametrize(
+    "hook", ["pytest_sessionfinish(): LEAKS and exit(1)", "pytest_unconfigure(): assert not LEAKS"]
+)
+def test_an_xdist_worker_that_ends_with_an_exception(project, hook):
+    project.write(conftest=f"{CONFTEST}def {hook}", test_a="def test_a(buffer): pass")
+    run = project.run("--workers", "1", "--runner", "xdist")
+    assert (run.code, "as the session ended" in run.results["reason"]) == (1, True)
+
+
+def test_changed_runs_the_tests_of_a_run_that_failed_itself(project):
+    project.write(conftest=CONFTEST + MEANS["exit"][1], lib="X = 1", test_a="import lib\ndef test_a(buffer): pass")
+    project.commit()
+    project.run("--coverage").expect(8)
+    project.run("--changed", "HEAD").expect(8, "1 passed")
+
+
 def test_neither_a_retry_nor_a_rerun_of_a_failed_test_clears_it(project):
     project.write(
         conftest=CONFTEST + "def pytest_sessionfinish(session):\n    if LEAKS: session.exitstatus = 1",

@@ -88,6 +88,23 @@ def test_all_kinds_of_shared_teardown(project, fault):
     assert not any(test["flaky"] for test in tests)
 
 
+def test_a_user_that_asks_at_run_time_and_an_error_in_del(project):
+    project.write(
+        test_a="""
+        import pytest
+        class Leaky:
+            def __del__(self): raise ValueError("leak")
+        @pytest.fixture(scope="module")
+        def engine(): yield Leaky()
+        def test_first(engine): pass
+        def test_dynamic(request): request.getfixturevalue("engine")
+        def test_other(): pass
+        """
+    )
+    run = project.run("--workers", "1", "--retries", "1", "--", "-W", "error").expect(1, "3 passed")
+    assert run.tests["engine (teardown)"]["runs_with"] == ["test_a.py::test_first", "test_a.py::test_dynamic"]
+
+
 def test_a_device_fault_goes_to_whoever_caused_it(gpu_project):
     fixture = (
         "import gpu, pytest\n@pytest.fixture(scope='module', params={})\ndef engine(request):\n    yield\n    {}\n"

@@ -76,6 +76,11 @@ def wrap_fixture_teardowns(around: Callable[[pytest.FixtureDef[Any], Callable[[]
     pytest.FixtureDef.finish = finish_within  # type: ignore[method-assign, assignment]
 
 
+def fixtures_requested_by(item: pytest.Item) -> set[str]:
+    """Those that it has asked for as it ran, with ``getfixturevalue``. Call it before the test's teardown has ended."""
+    return {*getattr(getattr(item, "_request", None), "fixturenames", ())}.difference(getattr(item, "fixturenames", ()))
+
+
 def shared_fixtures_of(item: pytest.Item) -> set[str]:
     definitions = getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
     return {name for name, overrides in definitions.items() if overrides and overrides[-1].scope != "function"}

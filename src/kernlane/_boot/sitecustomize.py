@@ -17,6 +17,10 @@ def _join_the_run() -> None:
         from kernlane._build import finder
 
         finder.install(os.environ["KERNLANE_IMPORTS"])
+    if "KERNLANE_CONFINED" in os.environ:
+        from kernlane._devices import confinement
+
+        confinement.inherit(os.environ["KERNLANE_CONFINED"])
     if "KERNLANE_STANDIN" in os.environ:
         from kernlane._standin.install import INSTALLATION
 

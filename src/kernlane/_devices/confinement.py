@@ -2,14 +2,14 @@
 
 Suites that are ready for xdist spread their workers with ``CUDA_VISIBLE_DEVICES = worker % count``. A driver reads the
 C library's environment, so that gets the leased devices, while ``os.environ`` gives back what the suite has written.
+Every Python process of a run may load this, so it imports nothing of Kernlane.
 """
 
 import os
 from collections.abc import Sequence
 from os import fsdecode, fsencode, putenv, unsetenv
 
-from kernlane._devices.device import Device, pinned_environment
-
+VARIABLE = "KERNLANE_CONFINED"
 _HIDING = ("", "-1", "none", "nodevfiles", "void")
 
 
@@ -30,10 +30,9 @@ def confined(setting: str, selectors: Sequence[str]) -> str:
     return ",".join(dict.fromkeys(chosen))
 
 
-def confine_to(devices: Sequence[Device]) -> None:
+def confine_to(variable: str, selectors: Sequence[str]) -> None:
     """From now on, and in place of any earlier call's devices."""
-    variable = devices[0].variable if devices else Device.variable
-    selectors, name = [device.selector for device in devices if device.selector], fsencode(variable)
+    name = fsencode(variable)
 
     def put(key: bytes, value: bytes) -> None:
         putenv(key, confined(fsdecode(value), selectors) if fsencode(key) == name else value)
@@ -47,12 +46,12 @@ def confine_to(devices: Sequence[Device]) -> None:
     os.putenv, os.unsetenv = put, unset  # type: ignore[assignment]
 
 
-def correct_the_variable(devices: Sequence[Device]) -> str | None:
-    """For what the conftests have written: a subprocess may be given a copy of ``os.environ``. Says what it changed."""
-    if not (selectors := [device.selector for device in devices if device.selector]):
-        return None
-    variable = devices[0].variable
-    written = os.environ.get(variable)
-    right = pinned_environment(devices)[variable] if written is None else confined(written, selectors)
-    os.environ[variable] = right
-    return None if written == right else f"the suite changes {variable}, so it was kept to the leased devices"
+def hand_down(variable: str, selectors: Sequence[str]) -> None:
+    """Have the Python processes that this one starts `inherit` these devices."""
+    os.environ[VARIABLE] = f"{variable}={','.join(selectors)}"
+
+
+def inherit(handed_down: str) -> None:
+    variable, _, selectors = handed_down.partition("=")
+    confine_to(variable, selectors.split(","))
+    os.putenv(variable, os.environ.get(variable, selectors))

@@ -92,8 +92,12 @@ def pinned_in(env: Mapping[str, str], devices: Sequence[Device]) -> Pin:
 
 def pinned_environment(devices: Sequence[Device]) -> dict[str, str]:
     """Variables that show a process these devices and no others of their kind. CPU devices, or none, hide the GPUs."""
-    variable = devices[0].variable if devices else Device.variable
-    return {
-        IDS: ",".join(device.id for device in devices),
-        variable: ",".join(device.selector for device in devices if device.selector),
-    }
+    variable, selectors = mask_of(devices)
+    return {IDS: ",".join(device.id for device in devices), variable: ",".join(selectors)}
+
+
+def mask_of(devices: Sequence[Device]) -> tuple[str, list[str]]:
+    """The variable that chooses among such devices, and what it calls these."""
+    return devices[0].variable if devices else Device.variable, [
+        device.selector for device in devices if device.selector
+    ]

@@ -16,7 +16,7 @@ import stat
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -98,7 +98,9 @@ class Ledger:
         """Ctrl-Z waits until the lock is let go, or it would stop every run on the host."""
         before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
         try:
-            with locked(self.folder):
+            with ExitStack() as holding:
+                with _usable(self.folder):
+                    holding.enter_context(locked(self.folder))
                 yield
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)

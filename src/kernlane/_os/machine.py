@@ -1,6 +1,7 @@
 """Errors that mean a broken machine, such as a full disk or a closed stream, and neither a failed test nor a bug."""
 
 import errno
+import fcntl
 import os
 import pwd
 import select
@@ -29,6 +30,8 @@ def as_a_broken_machine(error: BaseException) -> KernlaneError | None:
     if error.errno in NO_ROOM:
         place = path or next(iter(full_disks([Path(), temporary_folder()])), "a file")
         return MissingError(f"the disk is full, so {place} can't be written. Free some space on it.")
+    if path and error.errno == errno.ENOENT and f"kernlane-{os.geteuid()}" in path.parts:
+        return MissingError(f"{path} was deleted during the run")
     if path and error.errno in _NOT_ALLOWED:
         return MissingError(f"{path} can't be used: {error.strerror}.{_whose(path)} Change its owner, or delete it.")
     if path and error.errno in (errno.EISDIR, errno.ENOTDIR, errno.EEXIST):
@@ -62,6 +65,9 @@ def open_standard_streams() -> None:
         stream = open(descriptor, "w" if descriptor else "r", closefd=False)  # noqa: SIM115
         setattr(sys, ("stdin", "stdout", "stderr")[descriptor], stream)
     os.close(descriptor)
+    for descriptor in (1, 2):
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            abandon(descriptor)
 
 
 def abandon(descriptor: int) -> None:

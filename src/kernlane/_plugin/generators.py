@@ -3,12 +3,13 @@
 import abc
 import random
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from kernlane._os.log import log_once
 from kernlane._util.post_import import follow
+from kernlane._util.unmocked import pickle
 
-_MOST_SKIPPED = 4096
+_MOST_SKIPPED = 16384
 _WORDS_IN_A_STATE = 624
 _MOST_STATES_DRAWN = 200
 
@@ -25,6 +26,9 @@ class Generator(abc.ABC):
     @abc.abstractmethod
     def resume(self, state: Any, variant: int) -> None:
         """Go on from `state`, or from some way past it unless `variant` is zero."""
+
+    @abc.abstractmethod
+    def has_moved(self, before: Any, after: Any) -> bool: ...
 
     @abc.abstractmethod
     def was_seeded(self, before: Any, after: Any) -> bool:
@@ -51,6 +55,9 @@ class Twister(Generator):
         if variant:
             self._skip(8 * (1 + variant % _MOST_SKIPPED))
 
+    def has_moved(self, before: Any, after: Any) -> bool:
+        return pickle.dumps(before) != pickle.dumps(after)
+
     def was_seeded(self, before: Any, after: Any) -> bool:
         """It remembers no seed, so this looks whether drawing leads from the one state to the other."""
         if isinstance(before, dict) or isinstance(after, dict):  # NumPy has been given another algorithm.
@@ -66,11 +73,21 @@ class Twister(Generator):
         return True
 
 
+class _TorchState(NamedTuple):
+    seeds: list[int]
+    states: list[Any]
+    waiting: int
+    """The seed that torch holds for the GPUs' generators, in case they don't exist yet."""
+
+
 class Torch(Generator):
     def __init__(self, torch: Any) -> None:
         self._torch, self._seed_all = torch, torch.manual_seed
+        self._waiting: dict[int, int] = {}
+        """By the CPU's seed, the other one that `resume` has given the GPUs."""
 
     def seed(self, seed: int) -> None:
+        self._waiting = {}
         try:
             self._seed_all(seed)
         except Exception as error:
@@ -78,19 +95,24 @@ class Torch(Generator):
             for generator in self._all():
                 generator.manual_seed(seed)
 
-    def state(self) -> Any:
-        return [(generator.initial_seed(), generator.get_state()) for generator in self._all()]
+    def state(self) -> _TorchState:
+        seeds, states = [each.initial_seed() for each in self._all()], [each.get_state() for each in self._all()]
+        return _TorchState(seeds, states, self._waiting.get(seeds[0], seeds[0]) if seeds else 0)
 
-    def resume(self, state: Any, variant: int) -> None:
+    def resume(self, state: _TorchState, variant: int) -> None:
         """A GPU's generator may not exist yet, so a variant gives it another seed."""
-        self.seed(state[0][0] ^ variant)
-        for generator, (_, own) in zip(self._all(), state[:1] if variant else state, strict=False):
+        self.seed(seed := state.waiting ^ variant)
+        self._waiting = dict.fromkeys(state.seeds[:1], seed)
+        for generator, own in zip(self._all(), state.states[:1] if variant else state.states, strict=False):
             generator.set_state(own)
         if variant:
             self._torch.rand(1 + variant % _MOST_SKIPPED, dtype=self._torch.float32, device="cpu")
 
-    def was_seeded(self, before: Any, after: Any) -> bool:
-        return any(one != other for (one, _), (other, _) in zip(before, after, strict=False))
+    def has_moved(self, before: _TorchState, after: _TorchState) -> bool:
+        return any(not one.equal(other) for one, other in zip(before.states, after.states, strict=False))
+
+    def was_seeded(self, before: _TorchState, after: _TorchState) -> bool:
+        return any(one != other for one, other in zip(before.seeds, after.seeds, strict=False))
 
     def _all(self) -> list[Any]:
         """The GPUs have none until CUDA has started."""

@@ -36,6 +36,7 @@ ROLE = pytest.StashKey[Role]()
 GUARD = pytest.StashKey[DeviceGuard]()
 JOURNAL = pytest.StashKey[Journal]()
 OUTPUT = pytest.StashKey[OutputCap]()
+LEAKS = pytest.StashKey[Leaks]()
 TEARDOWNS = pytest.StashKey[SharedTeardowns]()
 
 
@@ -62,6 +63,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     guard = early_config.stash[GUARD] = DeviceGuard(plan, role, journal)
     early_config.stash[TEARDOWNS] = SharedTeardowns(role, guard, output, journal)
     early_config.stash[ACCOUNTING] = Accounting(plan)
+    if plan.request.workers != 0:
+        plugins.register(OwnPort())
     if plan.examples.scripts or plan.examples.tested:
         plugins.register(ExampleCollection(plan))
     # The guard comes last, so that it wraps the others and ends a ruined process only after its evidence is saved.
@@ -70,8 +73,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         early_config.stash[TEARDOWNS],
         SessionVerdict(early_config, journal),
         BrokenMachine(journal),
-        Leaks(),
-        OwnPort(early_config),
+        early_config.stash.setdefault(LEAKS, Leaks()),
         Pinning(plan, journal),
         early_config.stash[ACCOUNTING],
         Checks(plan, role, journal),

@@ -2,6 +2,8 @@
 
 Under plain pytest a change reaches only the tests after it. Here any test may come next, so a worker puts things back
 unless the next test is a later one of the same file. What a shared fixture has set stands while the fixture lives.
+
+A library or a hook may set a variable only once, and count on it from then on. Only a fresh process undoes that.
 """
 
 import sys
@@ -17,6 +19,7 @@ from kernlane._jits.description import Setting
 from kernlane._jits.libraries import JITS
 from kernlane._os.log import log
 from kernlane._plugin.hook_owners import is_installed
+from kernlane._plugin.selection.groups import CHAIN
 from kernlane._util.audit import listen
 from kernlane._util.post_import import when_imported
 from kernlane._util.unmocked import os
@@ -36,27 +39,38 @@ class Leaks:
         self._replaced: dict[pytest.FixtureDef[Any], _State] = {}
         """For each shared fixture, the clean values from before it."""
         self._released: dict[Setting, str] = {}
-        self._variables = {b"PYTEST_CURRENT_TEST"}
+        self._variables: dict[bytes, Setting] = {}
+        self._set_once: dict[Setting, pytest.Item | None] = {}
+        """Variables that only code outside the tests has set, and in which test."""
+        self._is_in_a_fixture = False
         self._last: pytest.Item | None = None
         self._positions: dict[pytest.Item, int] = {}
+
+    def are_beyond_undoing(self) -> bool:
+        return not self._set_once.keys().isdisjoint(self._leaked)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if not self._last:
             self._begin()
         elif self._leaked and "workerinput" in vars(item.config) and not self._comes_after(self._last, item):
-            self._put_back(self._clean)
+            self._put_back({each: value for each, value in self._clean.items() if each not in self._set_once})
             self._leaked = self._changes()
         self._last = item
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> Generator[None, object, object]:
-        if request.scope == "function":
-            return (yield)
+        outer, self._is_in_a_fixture = self._is_in_a_fixture, True
+        try:
+            return (yield) if request.scope == "function" else (yield from self._set_up_shared(fixturedef, request))
+        finally:
+            self._is_in_a_fixture = outer
+
+    def _set_up_shared(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> Generator[None, object, object]:
         # One that serves other files too must not be made with what this file's tests have left.
         is_wide = request.scope in ("session", "package") and "workerinput" in vars(request.config)
-        hidden = {setting: self._clean[setting] for setting in self._leaked} if is_wide else {}
+        hidden = {setting: self._clean[setting] for setting in self._leaked.keys() - self._set_once} if is_wide else {}
         self._put_back(hidden)
         before = self._clean | self._changes()
         try:
@@ -109,10 +123,20 @@ class Leaks:
 
     def _hear_of_a_variable(self, _event: str, args: tuple[Any, ...]) -> None:
         """It is about to change."""
-        if args[0] not in self._variables and not _is_a_librarys_own(sys._getframe(2)):
-            self._variables.add(args[0])
+        if args[0] == b"PYTEST_CURRENT_TEST" or not self._last:
+            return
+        if setting := self._variables.get(args[0]):
+            if self._set_once.get(setting, self._last) is not self._last:
+                del self._set_once[setting]
+        elif (writer := _writer_in(sys._getframe(2))) is not None:
             name = os.fsdecode(args[0])
-            self._watch([Setting(f"the variable {name}", partial(os.environ.get, name), partial(_set_variable, name))])
+            setting = Setting(f"the variable {name}", partial(os.environ.get, name), partial(_set_variable, name))
+            self._variables[args[0]] = setting
+            self._watch([setting])
+            if writer not in ("", str(self._last.path)) and not (
+                self._is_in_a_fixture and writer.endswith("conftest.py")
+            ):
+                self._set_once[setting] = self._last
 
     def _changes(self) -> _State:
         return {setting: now for setting, clean in list(self._clean.items()) if (now := setting.get()) != clean}
@@ -126,6 +150,8 @@ class Leaks:
                 log.info("%s can't be put back: %r", setting.name, error)
 
     def _comes_after(self, earlier: pytest.Item, item: pytest.Item) -> bool:
+        if (chain := item.stash.get(CHAIN, None)) and chain == earlier.stash.get(CHAIN, None):
+            return True
         self._positions = self._positions or {each: position for position, each in enumerate(item.session.items)}
         return earlier.path == item.path and self._positions.get(earlier, 0) < self._positions.get(item, 0)
 
@@ -143,12 +169,16 @@ def _set_variable(name: str, value: str | None) -> None:
         os.environ[name] = value
 
 
-def _is_a_librarys_own(frame: FrameType | None) -> bool:
-    """What an import or an installed package sets may be set only once, so later tests need it to stay."""
+def _writer_in(frame: FrameType | None) -> str | None:
+    """The file that sets a variable, or nothing for pytest. ``None`` for an import or an installed package.
+
+    What those set is no test's doing, and stays.
+    """
     packages, files = [], []
     while frame:
         packages.append(package := str(frame.f_globals.get("__name__")).partition(".")[0])
         if package not in sys.stdlib_module_names and package != "kernlane":
             files.append("" if package == "_pytest" else frame.f_code.co_filename)
         frame = frame.f_back
-    return "importlib" in packages or is_installed(next(iter(files), ""))
+    nearest = next(iter(files), "")
+    return None if "importlib" in packages or is_installed(nearest) else nearest

@@ -10,33 +10,29 @@ import pytest
 from kernlane._util.unmocked import os
 
 VARIABLE = "MASTER_PORT"
+_OUR_CHOICE = "KERNLANE_PORT"
 # Below the range from which the kernel gives ports to outgoing connections, and below the 29500 that suites spell out.
 _PORTS = range(10000, 29000)
 
 
 class OwnPort:
-    """Create it before the conftests load, when the variable can only be the user's."""
+    """Create it before the conftests load. A port that the user or the suite has set stands."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        self._config = config
-        self._is_wanted = VARIABLE not in os.environ
-        self._owner: int | None = None
-        self._port = ""
-        if "PYTEST_XDIST_WORKER" in os.environ:
-            self._claim()
+    def __init__(self) -> None:
+        self._owner = os.getpid()
+        _replace_ours()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        """A fork needs its own, and a conftest may have set the same one in every worker."""
-        if self._is_wanted and "workerinput" in vars(self._config):
-            self._claim()
-        self._is_wanted = False
+        if self._owner != os.getpid():  # It was forked after collection.
+            self._owner = os.getpid()
+            _replace_ours()
         return (yield)
 
-    def _claim(self) -> None:
-        if self._is_wanted:
-            self._port = self._port if self._owner == os.getpid() else str(_free_port())
-            self._owner, os.environ[VARIABLE] = os.getpid(), self._port
+
+def _replace_ours() -> None:
+    if os.environ.get(VARIABLE) in (None, os.environ.get(_OUR_CHOICE)):
+        os.environ[VARIABLE] = os.environ[_OUR_CHOICE] = str(_free_port())
 
 
 def _free_port() -> int:

@@ -1,5 +1,6 @@
 """Records what a suite's hooks decide about the session, in whichever process of a run they decide it."""
 
+import sys
 from collections.abc import Generator
 
 import pytest
@@ -11,51 +12,59 @@ from kernlane._state.journal import Journal
 __tracebackhide__ = True
 # A worker may have run few tests, which is no reason to say that the run had none.
 _NO_DECISION = (ExitCode.OK, ExitCode.NOTHING_RAN)
+_COUNTING_FAILED_TESTS = ("_pytest", "xdist", "kernlane")
 
 
 class SessionVerdict:
-    """The exit status is watched, since a hook may set the very one that a failed test has already caused."""
+    """The session is watched, since a hook may set the very status or count that a failed test has already caused."""
 
     def __init__(self, config: pytest.Config, journal: Journal) -> None:
         self._config, self._journal = config, journal
-        self._session: pytest.Session | None = None
+        self._ended: pytest.Session | None = None
         self._has_run_a_test = False
-        self._failures = 0
-        self._assigned: int | None = None
+        self._has_added_a_failure = False
+        self._status: int | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        usual = type(session)
+
+        def assign(session: pytest.Session, name: str, value: object) -> None:
+            if name == "exitstatus" and isinstance(value, int):
+                self._status = value
+            elif name == "testsfailed" and isinstance(value, int) and value >= max(1, session.testsfailed):
+                package = str(sys._getframe(1).f_globals.get("__name__")).partition(".")[0]
+                self._has_added_a_failure |= package not in _COUNTING_FAILED_TESTS and not self._ended
+            usual.__setattr__(session, name, value)
+
+        session.__class__ = type(usual.__name__, (usual,), {"__setattr__": assign})
 
     def pytest_runtest_protocol(self) -> None:
         self._has_run_a_test = True
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport | pytest.CollectReport) -> None:
-        self._failures += report.failed
-
-    pytest_collectreport = pytest_runtest_logreport
-
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None, object, object]:
-        self._session = session
-        if session.testsfailed > self._failures:
+        self._ended, self._status = session, None if session.exitstatus is exitstatus else session.exitstatus
+        if self._has_added_a_failure:
             self._decide(ExitCode.TESTS_FAILED, "a hook or a fixture added to session.testsfailed")
-        elif self._is_a_worker and exitstatus == ExitCode.TESTS_FAILED and not self._failures:
+        elif self._is_a_worker and exitstatus == ExitCode.TESTS_FAILED and not session.testsfailed:
             self._decide(ExitCode.TESTS_FAILED, str(session.shouldfail or "a hook failed a worker's session"))
-        self._assigned = None if session.exitstatus is exitstatus else session.exitstatus
-        self._watch(session)
         self._config.add_cleanup(self._conclude)
         try:
             return (yield)
-        except pytest.exit.Exception as error:
-            self._decide(error.returncode, f"a hook called pytest.exit as the session ended: {error.msg}")
-            raise
-        except Exception as error:
-            problem = as_a_broken_machine(error)
-            reason = str(problem or f"a hook raised {error!r} as the session ended")
-            self._decide(problem.exit_code if problem else ExitCode.TESTS_FAILED, reason)
+        except BaseException as error:
+            self._raised(error)
             raise
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self) -> Generator[None, int, int]:
-        code = yield
-        if self._session and code != self._session.exitstatus:
+        try:
+            code = yield
+        except BaseException as error:
+            if self._ended and self._is_a_worker:  # xdist does not look at how its workers end.
+                self._raised(error)
+            raise
+        if self._ended and code != self._ended.exitstatus:
             self._decide(code, f"a pytest_cmdline_main hook changed the exit status to {code:d}")
         return code
 
@@ -63,18 +72,17 @@ class SessionVerdict:
     def _is_a_worker(self) -> bool:
         return "workerinput" in vars(self._config)
 
-    def _watch(self, session: pytest.Session) -> None:
-        usual = type(session)
-
-        def assign(session: pytest.Session, name: str, value: object) -> None:
-            if name == "exitstatus" and isinstance(value, int):
-                self._assigned = value
-            usual.__setattr__(session, name, value)
-
-        session.__class__ = type(usual.__name__, (usual,), {"__setattr__": assign})
+    def _raised(self, error: BaseException) -> None:
+        if isinstance(error, pytest.exit.Exception):
+            self._decide(error.returncode, f"a hook called pytest.exit as the session ended: {error.msg}")
+        elif problem := as_a_broken_machine(error):
+            self._decide(problem.exit_code, str(problem))
+        elif not isinstance(error, KeyboardInterrupt):
+            code = error.code if isinstance(error, SystemExit) and isinstance(error.code, int | None) else 1
+            self._decide(code, f"a hook raised {error!r} as the session ended")
 
     def _conclude(self) -> None:
-        self._decide(self._assigned, f"a pytest_sessionfinish hook set the exit status to {self._assigned or 0:d}")
+        self._decide(self._status, f"a pytest_sessionfinish hook set the exit status to {self._status or 0:d}")
 
     def _decide(self, code: int | None, reason: str) -> None:
         """A process that has only collected has seen too little to judge."""

@@ -58,6 +58,7 @@ class SharedTeardowns:
         # Made-up values fail assertions, which are judged with the test's own.
         self._not_ours = (pytest.skip.Exception, pytest.xfail.Exception, *[AssertionError] * bool(role.standin))
         self._tests: list[pytest.Item] = []
+        self._requested: dict[pytest.Item, set[str]] = {}
         self._alive: dict[pytest.FixtureDef[Any], _Instance] = {}
         self._current: Verdict | None = None
         self._charged: BaseException | None = None
@@ -81,6 +82,11 @@ class SharedTeardowns:
             self._alive[fixturedef] = _Instance(f"{place}::{name}{TEARDOWN}", request.node, fixturedef.argname, since)
         return (yield)
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        if names := _compat.fixtures_requested_by(item):
+            self._requested[item] = names
+
     def tear_down_for(self, following: pytest.Item | None) -> None:
         """Finish what `following` does not share with the last test, finalizers that belong to no fixture included."""
         last = self._tests[-1]
@@ -103,6 +109,7 @@ class SharedTeardowns:
         def guarded() -> None:
             with self._guard.apart(instance.node):
                 tear_down()
+                _compat.raise_late_exceptions(instance.node.config)  # As from the __del__ of the fixture's value.
 
         entry = Verdict(instance.id, Outcome.ERROR, runs_with=self._users_of(instance))
         outer, self._current, printed = self._current, entry, self._output.since_now()
@@ -131,7 +138,8 @@ class SharedTeardowns:
             path = self._tests[-1].path
             return tuple(test.nodeid for test in takewhile(lambda test: test.path == path, reversed(self._tests)))
         first, *later = self._tests[instance.since :]
-        return first.nodeid, *(test.nodeid for test in later if instance.name in getattr(test, "fixturenames", ()))
+        used = ((test, (*getattr(test, "fixturenames", ()), *self._requested.get(test, ()))) for test in later)
+        return first.nodeid, *(test.nodeid for test, names in used if instance.name in names)
 
 
 def _place_in(excinfo: pytest.ExceptionInfo[BaseException], root: Path) -> tuple[str, int] | None:

@@ -46,8 +46,11 @@ class History:
             for test, facts in tests.items()
         }
 
-    def record(self, verdicts: Sequence[Verdict], *, sampled: bool = False) -> None:
-        """A run that took only a sample of the cases is none to measure savings against."""
+    def record(self, verdicts: Sequence[Verdict], *, sampled: bool = False, failed_itself: bool = False) -> None:
+        """A run that took only a sample of the cases is none to measure savings against.
+
+        Where the run has `failed_itself`, any test may be the cause, and so ``--changed`` has to run them all.
+        """
         stamp = {} if sampled else {"run": round(time.time(), 3)}
         failed = {test for each in verdicts if each.outcome.is_failure for test in each.tests_at_fault}
         with locked(self._path.parent, brief=True):
@@ -56,7 +59,7 @@ class History:
             for verdict in verdicts:
                 if verdict.outcome is not Outcome.NOT_RUN and not verdict.is_a_teardown:
                     _learn(tests.setdefault(verdict.id, {}), verdict)
-                    tests[verdict.id] |= {**stamp, "failed": verdict.id in failed}
+                    tests[verdict.id] |= {**stamp, "failed": failed_itself or verdict.id in failed}
             write_atomically(self._path, json.dumps({"version": VERSION, "models": models}))
 
     def seconds_by_function(self) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
@@ -128,11 +129,10 @@ class JournalReader:
         return self._account
 
     def _unread(self) -> str:
-        if not self._path.exists():
-            return ""
-        with self._path.open("rb") as file:
+        with suppress(FileNotFoundError), self._path.open("rb") as file:
             file.seek(self._offset)
             return file.read().decode("latin-1")
+        return ""
 
 
 def read_journal(path: Path) -> JournalState:

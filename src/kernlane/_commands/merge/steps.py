@@ -102,19 +102,21 @@ def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:
 def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
     """Add the runs to this project's history and dependency map, and leave copies in `out`. Returns notes."""
     project.create_state()
-    verdicts: dict[tuple[str, str, bool], list[Verdict]] = defaultdict(list)
+    verdicts: dict[tuple[str, str, bool, bool], list[Verdict]] = defaultdict(list)
     notes = []
     for source, run in runs.items():
         if run.origin and run.origin.model and run.size:
             sampled = bool(given_in(run.origin.flags, Trait.SAMPLES | Trait.CHOOSES))
-            verdicts[run.origin.model, run.size, sampled] += run.tests
+            verdicts[run.origin.model, run.size, sampled, run.failed_itself and not missed_only_its_gate(run)] += (
+                run.tests
+            )
         try:
             for place in (project.state, out) if (maps := read_maps(source)) else ():
                 store_maps(place, maps)
         except UnreadableMap as error:
             notes.append(f"a dependency map is left out: {error}")
-    for (model, size, sampled), tests in verdicts.items():
-        History(project.state, model, size).record(tests, sampled=sampled)
+    for (model, size, sampled, failed_itself), tests in verdicts.items():
+        History(project.state, model, size).record(tests, sampled=sampled, failed_itself=failed_itself)
     if verdicts and out.resolve() != project.state:
         write_atomically(out / "history.json", (project.state / "history.json").read_bytes())
     return notes

@@ -130,6 +130,8 @@ class _Run:
             staged = built.stage.sources if built.stage else {}
             measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
             self._test(plan, built, measurement)
+            if not scratch.exists():
+                raise MissingError(f"{scratch} was deleted during the run. Set TMPDIR to a folder that is left alone.")
             if not marker.exists():
                 self._recover_from_deletion(built)
             self._remember(history)
@@ -256,7 +258,8 @@ class _Run:
             full = History(self._project.state, self._origin.model, "full").seconds_by_function()
             self._add(seconds_saved=_seconds_saved(self.results, full))
         if not self._request.shard:
-            history.record(self.results.tests, sampled=bool(self._request.max_cases) or self._request.is_partial)
+            sampled = bool(self._request.max_cases) or self._request.is_partial
+            history.record(self.results.tests, sampled=sampled, failed_itself=self.results.failed_itself)
 
     def _merge_coverage(self, measurement: Measurement) -> bool:
         if not self._request.shard and all(

@@ -48,7 +48,7 @@ def run_tests(
         status = pytest.status()
     death = processes.describe_exit(status, out_of_memory=processes.oom_kills() > oom_kills)
     account = journal.catch_up(over=True)
-    if status == ExitCode.MISSING and account.exit_code is None and not account.stop:
+    if status == ExitCode.MISSING and account.exit_code is None and not account.stop and plan.scratch.exists():
         account.stop = ExitCode.MISSING, why_nothing_was_recorded(plan.scratch)
     if interruption:
         results = _interrupted(account, interruption)

@@ -18,6 +18,8 @@ _ORDERING = ("order", "run", "incremental")
 # Only in order can a file's tests draw the very numbers that they do under plain pytest. That is cheap for a few.
 _FEW_TESTS = 8
 _Items = Sequence[pytest.Item]
+CHAIN = pytest.StashKey[str | None]()
+"""On a test in a worker: names the tests that keep their order with it there, if any do."""
 
 
 class Bond(enum.IntEnum):

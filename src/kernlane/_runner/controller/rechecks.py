@@ -59,7 +59,7 @@ class Rechecks:
         self._verdicts[job.key] = verdict
         if not self._most or not (company := self._company.pop(job.key, None)):
             return verdict
-        if verdict.flaky and company.remedy:
+        if verdict.flaky and company.remedy and not job.ordered:  # Or else it may have passed for lack of its order.
             return replace(verdict, fails_only_in_parallel=True, remedy=company.remedy)
         if verdict.outcome.is_failure and not job.need.target:
             self._failures.append(_Failure(job, verdict, company))

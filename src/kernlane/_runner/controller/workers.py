@@ -71,8 +71,8 @@ class Workers(dict[int, Worker]):
         order = worker.assigned[-1]
         if order.waited:
             log.info("%s waited %.2f s for room on its device", order.job.key, order.waited)
-        then = order.then.id if order.then else None
-        self._answer(worker, orders.Run(order.job.id, then, worker.owner.threads(), order.job.ordered), now)
+        then, chain = order.then.id if order.then else None, order.job.group if order.job.ordered else None
+        self._answer(worker, orders.Run(order.job.id, then, worker.owner.threads(), chain), now)
         if not worker.attempt:
             worker.clock.allow(self._limits.start, now)
 

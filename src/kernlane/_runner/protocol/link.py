@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from socket import socket
 
 from kernlane._devices.confinement import confine_to
+from kernlane._devices.device import mask_of
 from kernlane._plan import Plan
 from kernlane._runner.protocol import orders
 from kernlane._runner.protocol.channel import Channel
@@ -27,7 +28,7 @@ class Link:
     def become(self, setup: orders.Setup) -> None:
         self.setup = setup
         if isinstance(setup, orders.Worker):
-            confine_to(setup.pin)  # In place of its template's devices.
+            confine_to(*mask_of(setup.pin))  # In place of its template's devices.
         os.environ.update(setup.env)
 
     def catch_crashes(self) -> None:

@@ -82,8 +82,8 @@ class Run:
     """A guess at the test after it, so that the worker knows which fixtures to keep."""
     threads: int | None = None
     """A limit on torch's threads, while other workers need the cores."""
-    in_order: bool = False
-    """Whether it is one of some tests that keep their order in one process."""
+    chain: str | None = None
+    """Names the tests that keep their order in one process with it, if any do."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import pytest
 
 from kernlane import _compat
 from kernlane._devices.confinement import confine_to
-from kernlane._devices.device import Device, Need, pinned_environment, why_never
+from kernlane._devices.device import Device, Need, mask_of, pinned_environment, why_never
 from kernlane._devices.leasing import holding, leased_environment
 from kernlane._devices.ledger import Ledger
 from kernlane._model.errors import ExitCode, UsageError
@@ -100,7 +100,7 @@ class Unpooled:
             began = time.monotonic()
             lease, pin = self._lease.enter_context(holding(Ledger(), devices, whole, "a run without the pool"))
             self._waited += time.monotonic() - began
-            confine_to(pin)
+            confine_to(*mask_of(pin))
             os.environ.update(leased_environment(lease, pin))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -15,7 +15,7 @@ from kernlane._model.results import Verdict, file_of
 from kernlane._os.processes import leave
 from kernlane._plugin import in_run
 from kernlane._plugin.device.usage import ACCOUNTING
-from kernlane._plugin.seeds import IN_ORDER
+from kernlane._plugin.selection.groups import CHAIN
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._plugin.teardowns import Listener
 from kernlane._runner.protocol import messages, orders
@@ -82,7 +82,7 @@ class Serving(Listener):
         self._link.clear_stacks()
         self._link.send(messages.Started(item.location, self._timeouts.at_the_start(item)))
         self._item, self._is_torn_down, began = item, False, time.monotonic()
-        item.stash[IN_ORDER] = order.in_order
+        item.stash[CHAIN] = order.chain
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._items.get(order.then or ""))
         finally:
@@ -93,13 +93,15 @@ class Serving(Listener):
         finished = messages.Finished(*self._reports.conclude(order.test, self._devices))
         finished = self._cleanup.after(item.nodeid, declaration_of(item).need, finished)
         seconds, self._is_warm = time.monotonic() - began if self._is_warm else None, True
-        return replace(finished, seconds=seconds, retiring=self._retires(finished))
+        return replace(finished, seconds=seconds, retiring=self._retires(item, finished))
 
-    def _retires(self, finished: messages.Finished) -> bool:
+    def _retires(self, item: pytest.Item, finished: messages.Finished) -> bool:
         """Tests that keep an order need one process, so it goes on with them for as long as it can."""
         self._must_retire |= finished.retiring
-        goes_on = self._order.in_order and isinstance(self._answer, orders.Run) and self._answer.in_order
-        return self._must_retire and not (goes_on and self._cleanup.can_go_on and not finished.broken_device)
+        if self._order.chain and isinstance(self._answer, orders.Run) and self._answer.chain == self._order.chain:
+            return self._must_retire and not (self._cleanup.can_go_on and not finished.broken_device)
+        leaves_the_file = not (following := self._following) or following.path != item.path
+        return self._must_retire or (leaves_the_file and self._session.config.stash[in_run.LEAKS].are_beyond_undoing())
 
     @property
     def _following(self) -> pytest.Item | None:
@@ -120,7 +122,7 @@ class Serving(Listener):
         finally:
             # A plugin that is about to run the test again has taken the shared fixtures out of reach.
             if _compat.is_set_up_beyond(self._session, None):
-                goes_on = self._is_torn_down or self._order.in_order
+                goes_on = self._is_torn_down or self._order.chain
                 self._answer = self._answer or (self._ask() if goes_on else orders.Rest())
                 self._teardowns.tear_down_for(self._following)
 
