@@ -96,6 +96,17 @@ def browser(session: nox.Session) -> None:
 
 
 @nox.session(venv_backend="none", tags=["pr"])
+def plugins(session: nox.Session) -> None:
+    """Popular pytest plugins, under the pool and under serial pytest."""
+    python, folder = use_environment(session), Path(".nox", "plugins", "site-packages").absolute()
+    flags = ["-q", "--upgrade", "--no-deps", "--target", folder, "-r", "ci/plugins.txt"]
+    session.run_install(python, "-m", "pip", "install", *flags, external=True)
+    env = {"PYTHONPATH": str(folder), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    arguments = ["-p", "xdist", "-p", "kernlane._plugin", "-n", "2", "tests/system/test_plugins.py"]
+    session.run("pytest", *arguments, *session.posargs, env=env)
+
+
+@nox.session(venv_backend="none", tags=["pr"])
 def install(session: nox.Session) -> None:
     """The wheel and a git URL, installed into clean environments and used on a new project."""
     use_environment(session)

@@ -7,7 +7,6 @@ import pytest
 from kernlane._selection.ties import ties_in
 
 RESULTS = ".kernlane/out/default/results.json"
-ORDER = ("--", "-p", "pytest_order.plugin", "-p", "pytest_dependency")
 
 
 @pytest.mark.parametrize(
@@ -91,46 +90,3 @@ def test_an_order_that_the_source_does_not_show_is_found_and_remembered(project)
     assert [each["outcome"] for each in run.tests["test_looks_up"]["rechecks"]] == ["failed", "passed"]
     project.run("--workers", "2").expect(0)
     assert "since a test of it has passed only that way" in (run.out / "run.log").read_text()
-
-
-CHAIN = {
-    "test_a.py": """
-        import pytest
-        from signal_box import *
-        @pytest.mark.order(2)
-        @pytest.mark.dependency(depends=["test_b.py::test_builds"], scope="session")
-        def test_checks(): log(os.environ["NEXT"]); assert told("mended")
-    """,
-    "test_b.py": """
-        import pytest
-        from signal_box import *
-        @pytest.mark.order(1)
-        @pytest.mark.dependency()
-        def test_builds():
-            log("builds"); os.environ["NEXT"] = "checks"
-            if told("flaky"): os.remove(HOME / "flaky"); assert False
-    """,
-    "test_c.py": "def test_free(): pass",
-}
-
-
-@pytest.mark.parametrize("flags", [(), ("--isolate", "test"), ("--isolate", "file", "--collect", "each")], ids=" ".join)
-def test_markers_hold_across_files_and_isolation(project, flags):
-    project.write(CHAIN)
-    run = project.run("--workers", "3", *flags, *ORDER).expect(1)
-    assert run.outcomes == {"test_builds": "passed", "test_checks": "failed", "test_free": "passed"}
-
-
-def test_a_chain_shares_a_shard_and_is_rerun_whole(project):
-    project.write(CHAIN)
-    shards = [project.run("--shard", f"{index}/2", "--out", f"out{index}", *ORDER).outcomes for index in (1, 2)]
-    assert shards == [{"test_builds": "passed", "test_checks": "failed"}, {"test_free": "passed"}]
-    assert project.run("--rerun-failed", "out1/results.json", *ORDER).expect(1).outcomes == shards[0]
-
-
-def test_a_test_that_skipped_for_a_flaky_one_runs_after_its_retry(project):
-    project.write(CHAIN)
-    project.tell("flaky")
-    run = project.run("--workers", "1", "--retries", "1", *ORDER).expect(1, "1 failed, 2 passed")
-    assert (run.outcomes["test_checks"], run.tests["test_builds"]["flaky"]) == ("failed", True)
-    assert project.log == ["builds", "builds", "checks", "builds", "checks"]

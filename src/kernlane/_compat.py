@@ -187,12 +187,12 @@ def node_comes_up(config: pytest.Config, name: str, count: int, run: str) -> Any
     return node
 
 
-def node_goes_down(node: Any, workeroutput: Mapping[str, object] | None, error: str | None) -> None:
-    """As under xdist, a worker that has crashed has no ``workeroutput``."""
+def node_goes_down(node: Any, workeroutput: Mapping[str, object] | None, error: str | None, plugin: object) -> None:
+    """Tell one `plugin`. As under xdist, a worker that has crashed has no ``workeroutput``."""
     if workeroutput is not None:
-        node.workeroutput = dict(workeroutput)
-    if hasattr(node.config.hook, "pytest_testnodedown"):
-        node.config.hook.pytest_testnodedown(node=node, error=error)
+        vars(node).setdefault("workeroutput", dict(workeroutput))
+    others = [each for each in node.config.pluginmanager.get_plugins() if each is not plugin]
+    node.config.pluginmanager.subset_hook_caller("pytest_testnodedown", others)(node=node, error=error)
 
 
 class _Node:

@@ -10,6 +10,8 @@ import pytest
 
 from kernlane import _compat
 from kernlane._model.results import TEARDOWN, Key, Verdict, file_of
+from kernlane._os.log import log_once
+from kernlane._plugin.hook_owners import owners
 from kernlane._plugin.verdicts import RERUN, tries_in
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.crash import CrashReport
@@ -62,10 +64,21 @@ class Replay:
                 node = _compat.node_comes_up(self._config, name, self._workers, self._link.plan.scratch.name)
                 self._nodes[worker] = node
                 self._link.send(messages.Introduced(worker, node.workerinput))
-            case orders.Gone(worker, workeroutput, error) if worker in self._nodes:
-                _compat.node_goes_down(self._nodes.pop(worker), workeroutput, error)
+            case orders.Gone(worker) if worker in self._nodes:
+                self._gone(self._nodes.pop(worker), order)
             case orders.Say(line):
                 self._say(printable(line))
+
+    def _gone(self, node: object, gone: orders.Gone) -> None:
+        """An installed plugin may fill ``workeroutput`` as it is configured, which for a fork it was only here."""
+        listeners = owners(self._config, "pytest_testnodedown") if hasattr(self._hook, "pytest_testnodedown") else []
+        for owner in reversed(listeners):
+            try:
+                _compat.node_goes_down(node, gone.workeroutput, gone.error, owner.plugin)
+            except KeyError as error:
+                if owner.is_the_project or not self._has_collected:
+                    raise
+                log_once(f"the plugin {owner.package} finds no {error} in the workeroutput of a forked worker")
 
     def _say(self, line: str) -> None:
         if self._terminal and self._config.option.verbose >= 0:

@@ -37,7 +37,7 @@ class IdentityWatch(ExitStack):
         self._excused = {"_pytest", "pluggy", *plugins}
         os.environ.pop(WORKER_VARIABLE, None)  # That of an enclosing run.
         self._watch_the_environment(own_variables)
-        self._watch(config, {"workerinput": property(self._get_workerinput, self._set_workerinput)})
+        self._watch(config, {name: self._watched(name) for name in ("workerinput", "workeroutput")})
 
     def _watch(self, instance: object, members: dict[str, Any]) -> None:
         self.callback(setattr, instance, "__class__", kind := type(instance))
@@ -55,14 +55,14 @@ class IdentityWatch(ExitStack):
 
         self._watch(os.environ, {"__getitem__": get})
 
-    def _get_workerinput(self, config: object) -> Any:
-        self._asked("config.workerinput", caller())
-        if "workerinput" not in vars(config):
-            raise AttributeError("'Config' object has no attribute 'workerinput'")
-        return vars(config)["workerinput"]
+    def _watched(self, name: str) -> property:
+        def get(config: object) -> Any:
+            self._asked(f"config.{name}", caller())
+            if name not in vars(config):
+                raise AttributeError(f"'Config' object has no attribute {name!r}")
+            return vars(config)[name]
 
-    def _set_workerinput(self, config: object, value: object) -> None:
-        vars(config)["workerinput"] = value
+        return property(get, lambda config, value: vars(config).update({name: value}))
 
     def _asked(self, what: str, frame: FrameType | None) -> None:
         if frame and _package_of(frame) not in self._excused:

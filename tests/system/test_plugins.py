@@ -3,11 +3,17 @@
 import json
 import re
 import xml.etree.ElementTree as ET
+from importlib.util import find_spec
 
 import pytest
 
 from harness import REPOSITORY
 
+pytestmark = [
+    pytest.mark.manual,
+    pytest.mark.skipif(not find_spec("pytest_order"), reason="the `plugins` lane installs the plugins"),
+]
+ORDER = ("--", "-p", "pytest_order.plugin", "-p", "pytest_dependency")
 PLAIN = "def test_passes(): pass\ndef test_fails(): assert False\n"
 # The plugin's module, its flags, and a test file.
 PLUGINS = {
@@ -140,6 +146,57 @@ def test_rerunfailures_without_the_pool(project, flags):
     project.write(test_a="import pytest\nT = []\n@pytest.mark.flaky\ndef test_a(): T.append(1); assert len(T) > 1")
     test = project.run(*flags, "--", "-p", "pytest_rerunfailures").expect(0).tests["test_a"]
     assert (test["outcome"], test["flaky"], len(test["attempts"])) == ("passed", True, 1)
+
+
+@pytest.mark.parametrize("collect", ["once", "each"])
+def test_all_of_them_loaded_at_once(project, collect):
+    del project.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]
+    project.write(test_a=f"{PLAIN}def test_crashes(): __import__('os')._exit(1)")
+    run = project.run("--workers", "2", "--collect", collect, "--", "--html=own.html").expect(1)
+    assert run.outcomes == {"test_passes": "passed", "test_fails": "failed", "test_crashes": "crashed"}
+
+
+CHAIN = {
+    "test_a.py": """
+        import pytest
+        from signal_box import *
+        @pytest.mark.order(2)
+        @pytest.mark.dependency(depends=["test_b.py::test_builds"], scope="session")
+        def test_checks(): log(os.environ["NEXT"]); assert told("mended")
+    """,
+    "test_b.py": """
+        import pytest
+        from signal_box import *
+        @pytest.mark.order(1)
+        @pytest.mark.dependency()
+        def test_builds():
+            log("builds"); os.environ["NEXT"] = "checks"
+            if told("flaky"): os.remove(HOME / "flaky"); assert False
+    """,
+    "test_c.py": "def test_free(): pass",
+}
+
+
+@pytest.mark.parametrize("flags", [(), ("--isolate", "test"), ("--isolate", "file", "--collect", "each")], ids=" ".join)
+def test_markers_hold_across_files_and_isolation(project, flags):
+    project.write(CHAIN)
+    run = project.run("--workers", "3", *flags, *ORDER).expect(1)
+    assert run.outcomes == {"test_builds": "passed", "test_checks": "failed", "test_free": "passed"}
+
+
+def test_a_chain_shares_a_shard_and_is_rerun_whole(project):
+    project.write(CHAIN)
+    shards = [project.run("--shard", f"{index}/2", "--out", f"out{index}", *ORDER).outcomes for index in (1, 2)]
+    assert shards == [{"test_builds": "passed", "test_checks": "failed"}, {"test_free": "passed"}]
+    assert project.run("--rerun-failed", "out1/results.json", *ORDER).expect(1).outcomes == shards[0]
+
+
+def test_a_test_that_skipped_for_a_flaky_one_runs_after_its_retry(project):
+    project.write(CHAIN)
+    project.tell("flaky")
+    run = project.run("--workers", "1", "--retries", "1", *ORDER).expect(1, "1 failed, 2 passed")
+    assert (run.outcomes["test_checks"], run.tests["test_builds"]["flaky"]) == ("failed", True)
+    assert project.log == ["builds", "builds", "checks", "builds", "checks"]
 
 
 def test_the_manuals_table_has_these_plugins():
