@@ -174,7 +174,8 @@ class Dispatcher:
         elif isinstance(peer, Template) and peer.excused:
             return  # It has given up collecting, which it reports as an interruption.
         elif request := peer.hear(message, self._now):
-            self.has_news |= not isinstance(request, messages.Started)
+            goes_on = isinstance(request, messages.Finished) and peer.assigned and not request.retiring
+            self.has_news |= not (goes_on or isinstance(request, messages.Started))
             if isinstance(request, messages.FromATest):
                 self._workers.hear(self._workers[peer.number], request, self._now, self._wall_time)
             elif isinstance(request, messages.FromTheReporter):

@@ -271,10 +271,13 @@ class Scheduler:
         free = [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]
         if self._waiter or not (free or self._has_room()):
             return
-        job = self._choose({need for need in self._current_needs() if not need.target}, None)
-        if not job or (isinstance(job, Collect) and job.early):
-            return
-        if any(job.need in self._servable(worker) and self._admitted(worker.pin, job.need, worker) for worker in free):
+
+        def is_served(need: Need) -> bool:
+            return any(need in self._servable(worker) and self._admitted(worker.pin, need, worker) for worker in free)
+
+        needs = {need for need in self._current_needs() if not need.target}
+        job = None if all(map(is_served, needs)) else self._choose(needs, None)
+        if not job or (isinstance(job, Collect) and job.early) or is_served(job.need):
             return
         if self._free_pin(job.need) is None:
             # One that parks queues for all that it will need, since that is what decides whether it may start.

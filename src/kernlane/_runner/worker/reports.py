@@ -73,8 +73,9 @@ class TestReports:
             self._config.hook.pytest_report_teststatus(report=report, config=self._config)
         self.cause = None if report.outcome == RERUN else self.cause or (Cause.OTHER if report.failed else None)
         self._reports.append(report)
-        # A teardown's report counts only with the word that the test has finished.
-        (self._link.hold if report.when == "teardown" else self._link.send)(_serialised(self._config, report))
+        # A teardown's report counts only once the test has finished. A crash may take a silent pass along.
+        can_wait = report.when == "teardown" or (report.passed and not report.sections)
+        (self._link.hold if can_wait else self._link.send)(_serialised(self._config, report))
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str, nodeid: str) -> None:
         if when == "runtest":

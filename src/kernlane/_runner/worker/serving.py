@@ -65,7 +65,8 @@ class Serving(Listener):
         while isinstance(order, orders.Run):
             finished = self._run(order)
             reason = session.shouldfail or session.shouldstop
-            self._link.send(replace(finished, retiring=True) if reason else finished)
+            goes_on = self._following and not (reason or finished.retiring)  # Then it goes with the next `Started`.
+            (self._link.hold if goes_on else self._link.send)(replace(finished, retiring=True) if reason else finished)
             if reason:
                 self._ending.stop(ExitCode.TESTS_FAILED if session.shouldfail else ExitCode.INTERRUPTED, str(reason))
             if reason or finished.retiring:
