@@ -1,7 +1,7 @@
 """Runs ``python -m kernlane`` in a fork of a Python that has already imported the command.
 
 The imports are a third of a small run's time, and the suite has about a thousand runs. The fork is a process of its
-own, and everything that it starts, such as pytest, starts afresh.
+own, and everything that it starts, such as pytest, starts afresh, unless `FORK_THE_RUNNER` is in its environment.
 """
 
 import gc
@@ -17,7 +17,8 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
 
 # What the dynamic loader, Python and Kernlane's `sitecustomize` read as a process starts. A fork can't change these.
-READ_AT_START = re.compile(r"LD_|PYTHON|LC_|LANG|COVERAGE_|KERNLANE_(COVERAGE|IMPORTS|STANDIN)")
+READ_AT_START = re.compile(r"LD_|PYTHON|LC_|LANG|COVERAGE_|KERNLANE_(COVERAGE|IMPORTS|STANDIN)|TESTS_")
+FORK_THE_RUNNER = "TESTS_FORK_THE_RUNNER"
 
 
 def read_at_start(env):
@@ -74,6 +75,22 @@ def _import_the_command():
             importlib.import_module(module.name)
 
 
+def _fork_the_runner():
+    """For a test of very many runs, which needs nothing of ``sitecustomize``: it halves their time."""
+    runner, processes = map(importlib.import_module, ("kernlane._runner.main", "kernlane._os.processes"))
+    for plugin in importlib.import_module("_pytest.config").default_plugins:
+        importlib.import_module(f"_pytest.{plugin}")
+
+    def call(command, env, _output):
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
+            signal.signal(number, signal.SIG_DFL)
+        os.environ.update(env)
+        del sys.path[0]
+        runner.main(command[-1])
+
+    processes._execute = call
+
+
 def _serve(line):
     """Returns only in a fork, with its request. The server answers with the fork's id, and then its exit code."""
     while True:
@@ -106,5 +123,7 @@ def _become_the_command(args, cwd, env, log):
 if __name__ == "__main__":
     del sys.path[0]
     _import_the_command()
+    if FORK_THE_RUNNER in os.environ:
+        _fork_the_runner()
     gc.freeze()  # Or each fork would copy the pages of every object, as it looks for cycles.
     _become_the_command(*_serve(Connection(int(sys.argv[1]))))
