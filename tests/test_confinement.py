@@ -25,7 +25,6 @@ def cards():
         ("4", "45", "4"),
         ("", "B", ""),
         ("-1", "B", "-1"),
-        ("0", "", ""),
     ],
 )
 def test_what_the_suite_writes_is_read_among_the_leased(written, leased, result):
@@ -58,6 +57,18 @@ def test_each_fork_keeps_its_own_card(standin_project):
     standin_project.write(test_a=test.format("a", "b"), test_b=test.format("b", "a"))
     standin_project.run("--workers", "2").expect(0)
     assert {standin_project.told("a"), standin_project.told("b")} == {"a", "b"}
+
+
+def test_with_no_gpu_a_launchers_test_sees_what_it_wrote(project):
+    project.write(
+        test_a="""
+        import subprocess
+        def test_a(monkeypatch):
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+            assert subprocess.check_output(["printenv", "CUDA_VISIBLE_DEVICES"]) == b"0,1\\n"
+        """
+    )
+    project.run().expect(0)
 
 
 def test_a_mask_that_cuda_rejects_is_an_error_and_one_that_hides_is_not(standin_project):

@@ -70,6 +70,8 @@ def test_a_variable_that_the_library_sets_once_is_undone_by_a_fresh_worker(proje
         test_b="import lib, os\ndef test_b(): assert not os.getenv('MODE'); lib.start(); assert os.environ['MODE']",
     )
     project.run("--workers", "1").expect(0, "left changed: the variable MODE")
+    project.write(test_a="import atexit, lib, os\ndef test_a(): lib.start(); atexit.register(os.abort)")
+    project.run("--workers", "1").expect(1, "after its last test, worker gw0 was killed by SIGABRT")
 
 
 def test_torchs_settings(project):

@@ -25,13 +25,12 @@ def confined(setting: str, selectors: Sequence[str]) -> str:
     chosen = (
         entry if entry in selectors else selectors[(int(entry) if entry.isdecimal() else 0) % len(selectors)]
         for entry in map(str.strip, setting.split(","))
-        if selectors
     )
     return ",".join(dict.fromkeys(chosen))
 
 
 def confine_to(variable: str, selectors: Sequence[str]) -> None:
-    """From now on, and in place of any earlier call's devices."""
+    """From now on, and in place of any earlier call's devices. With none, the variable is the suite's to play with."""
     name = fsencode(variable)
 
     def put(key: bytes, value: bytes) -> None:
@@ -43,7 +42,7 @@ def confine_to(variable: str, selectors: Sequence[str]) -> None:
         else:
             unsetenv(key)
 
-    os.putenv, os.unsetenv = put, unset  # type: ignore[assignment]
+    os.putenv, os.unsetenv = (put, unset) if selectors else (putenv, unsetenv)  # type: ignore[assignment]
 
 
 def hand_down(variable: str, selectors: Sequence[str]) -> None:

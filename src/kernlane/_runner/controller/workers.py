@@ -96,7 +96,7 @@ class Workers(dict[int, Worker]):
                 worker.shared = False
                 if request.retiring:
                     log.info("worker %s is unfit for another test after %s", worker.name, request.verdict.id)
-                    self.retire(worker, now, excused=True)
+                    self.retire(worker, now, excused=request.is_ruined)
                 else:
                     scheduler.finished(worker.number, request.kept)
             case _:

@@ -219,6 +219,8 @@ class Finished:
     """The device memory that the worker still holds, beyond its context."""
     retiring: bool = False
     """Whether the worker is unfit for another test, and is leaving."""
+    is_ruined: bool = False
+    """Whether it may well crash as it leaves, through what the test did."""
     broken_device: tuple[Device, str] | None = None
     seconds: float | None = None
     """All the time that the test took. ``None`` for a worker's first, which paid for much else."""

@@ -37,20 +37,15 @@ class Cleanup:
         ruined = bool(self._guard.sticky_error())
         never_started = finished.cause is Cause.DEVICE_ERROR and not self._guard.has_context()
         if (ruined or never_started) and (broken := self._broken_device()):
-            return replace(finished, retiring=True, broken_device=broken)
-        if self._left_processes(test, need) or ruined:
-            return replace(finished, retiring=True)  # Its keeper ends them, and holds the lease until they are gone.
+            return replace(finished, retiring=True, is_ruined=True, broken_device=broken)
+        if self._left_processes(test, need) or ruined:  # Its keeper ends them, and holds the lease until they are gone.
+            return replace(finished, retiring=True, is_ruined=ruined)
         if closed := self._output.closed_streams():
             self._journal.note(f"{test} closed {' and '.join(closed)}, so its worker was replaced")
-            return replace(finished, retiring=True)
+            return replace(finished, retiring=True, is_ruined=True)
         if INSTALLATION.scoped:  # A library may remember that GPU, or a made-up value.
             return replace(finished, retiring=True)
         return replace(finished, kept=self.release_memory())
-
-    @property
-    def can_go_on(self) -> bool:
-        """Whether it could run another test at all."""
-        return not self._guard.sticky_error() and not self._output.closed_streams()
 
     def _left_processes(self, test: str, need: Need) -> bool:
         # Only a CUDA context can be seen. On other devices, any process may draw on what the test declared.

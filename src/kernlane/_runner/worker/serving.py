@@ -100,7 +100,7 @@ class Serving(Listener):
         """Tests that keep an order need one process, so it goes on with them for as long as it can."""
         self._must_retire |= finished.retiring
         if self._order.chain and isinstance(self._answer, orders.Run) and self._answer.chain == self._order.chain:
-            return self._must_retire and not (self._cleanup.can_go_on and not finished.broken_device)
+            return self._must_retire and finished.is_ruined
         leaves_the_file = not (following := self._following) or following.path != item.path
         return self._must_retire or (leaves_the_file and self._session.config.stash[in_run.LEAKS].are_beyond_undoing())
 
