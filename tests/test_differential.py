@@ -46,5 +46,5 @@ def test_green_only_where_serial_pytest_is(project, seed, record_property):
     assert 4 not in codes.values()
     if serial.returncode:
         assert [way for way, code in codes.items() if not code] == []
-    elif not suite.hides_a_fault_from_pytest:
+    elif b" passed" in serial.stdout and not suite.hides_a_fault_from_pytest:  # All skips are exit 5 here.
         assert [way for way, code in codes.items() if code] == []

@@ -88,6 +88,14 @@ def test_all_kinds_of_shared_teardown(project, fault):
     assert not any(test["flaky"] for test in tests)
 
 
+def test_a_finalizer_of_the_session_is_rerun_with_every_test_that_may_have_added_it(project):
+    project.write(
+        test_a="def test_a(request): request.session.addfinalizer(lambda: 1 / 0)", test_b="def test_b(): pass"
+    )
+    project.run("--workers", "1").expect(1, "ERROR session::finalizers (teardown)")
+    project.run("--rerun-failed", RESULTS).expect(1, "2 passed, 1 error")
+
+
 def test_a_user_that_asks_at_run_time_and_an_error_in_del(project):
     project.write(
         test_a="""

@@ -60,9 +60,9 @@ def tear_down_for(session: pytest.Session, kept: object) -> None:
     type(state).teardown_exact(state, kept)
 
 
-def is_set_up_beyond(session: pytest.Session, kept: pytest.Item | None) -> bool:
-    """Whether `tear_down_for` would have anything to do."""
-    return not session._setupstate.stack.keys() <= set(kept.listchain() if kept else ())
+def nodes_set_up(session: pytest.Session) -> list[Any]:
+    """From the session down."""
+    return list(session._setupstate.stack)
 
 
 def wrap_fixture_teardowns(around: Callable[[pytest.FixtureDef[Any], Callable[[], None]], None]) -> None:

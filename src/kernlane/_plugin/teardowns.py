@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +57,8 @@ class SharedTeardowns:
         # Made-up values fail assertions, which are judged with the test's own.
         self._not_ours = (pytest.skip.Exception, pytest.xfail.Exception, *[AssertionError] * bool(role.standin))
         self._tests: list[pytest.Item] = []
+        self._since: dict[object, int] = {}
+        """For each node that is set up, as for an `_Instance`."""
         self._requested: dict[pytest.Item, set[str]] = {}
         self._alive: dict[pytest.FixtureDef[Any], _Instance] = {}
         self._current: Verdict | None = None
@@ -68,9 +69,14 @@ class SharedTeardowns:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        for node in item.listchain():
+            self._since.setdefault(node, len(self._tests))
         self._tests.append(item)
         self._pid = os.getpid()
-        return (yield)
+        try:
+            return (yield)
+        finally:
+            self._since.pop(item, None)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> Generator[None, object, object]:
@@ -89,10 +95,11 @@ class SharedTeardowns:
 
     def tear_down_for(self, following: pytest.Item | None) -> None:
         """Finish what `following` does not share with the last test, finalizers that belong to no fixture included."""
-        last = self._tests[-1]
-        if _compat.is_set_up_beyond(last.session, following):
-            rest = _Instance(f"{last.nodeid.partition('::')[0]}::finalizers{TEARDOWN}", last.session, None, 0)
-            self._charge(rest, partial(_compat.tear_down_for, last.session, following))
+        session, kept = self._tests[-1].session, following.listchain() if following else ()
+        for node in reversed([node for node in _compat.nodes_set_up(session) if node not in kept]):
+            place = "session" if node is session else node.nodeid
+            rest = _Instance(f"{place}::finalizers{TEARDOWN}", node, None, self._since.pop(node, len(self._tests) - 1))
+            self._charge(rest, partial(_compat.tear_down_for, session, node.parent))
 
     def _finish(self, fixturedef: pytest.FixtureDef[Any], finish: Callable[[], None]) -> None:
         if instance := self._alive.pop(fixturedef, None):
@@ -133,10 +140,9 @@ class SharedTeardowns:
             raise error
 
     def _users_of(self, instance: _Instance) -> tuple[str, ...]:
-        """For finalizers of no fixture, those are the tests since this process came to the last one's file."""
+        """Any test below a node may have given it a finalizer."""
         if not instance.name:
-            path = self._tests[-1].path
-            return tuple(test.nodeid for test in takewhile(lambda test: test.path == path, reversed(self._tests)))
+            return tuple(test.nodeid for test in self._tests[instance.since :])
         first, *later = self._tests[instance.since :]
         used = ((test, (*getattr(test, "fixturenames", ()), *self._requested.get(test, ()))) for test in later)
         return first.nodeid, *(test.nodeid for test, names in used if instance.name in names)

@@ -122,7 +122,7 @@ class Serving(Listener):
             self._is_torn_down = True
         finally:
             # A plugin that is about to run the test again has taken the shared fixtures out of reach.
-            if _compat.is_set_up_beyond(self._session, None):
+            if _compat.nodes_set_up(self._session):
                 goes_on = self._is_torn_down or self._order.chain
                 self._answer = self._answer or (self._ask() if goes_on else orders.Rest())
                 self._teardowns.tear_down_for(self._following)
