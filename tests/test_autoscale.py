@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from kernlane._devices.device import Device
+from kernlane._runner.protocol.cost import Cost
 from kernlane._runner.scheduler.autoscale import Autoscale
 from kernlane._runner.scheduler.backlog import Job
 from kernlane._runner.scheduler.decisions import Assign, Retire, Start
@@ -14,26 +15,34 @@ from kernlane._runner.scheduler.scheduler import Scheduler
 GPU = Device("cuda", "0", "GPU-0", "test", 100, context=1)
 
 
-def simulate(count, *, expected, actual, tick=0.01):
-    """When each of up to 16 workers starts and leaves, by a pretend clock. Times are one for all, or one for each."""
+def simulate(count, *, expected, actual, computing=1.0, queueing=0.0, tick=0.01):
+    """When each of up to 16 workers starts and leaves, by a pretend clock. Times are one for all, or one for each.
+
+    A test computes for the share `computing` of its time. It also waits `queueing` seconds for each running test.
+    """
     expected, actual = (times if isinstance(times, list) else [times] * count for times in (expected, actual))
     scheduler = Scheduler([GPU], 16)
-    scheduler.autoscale = autoscale = Autoscale(start_up=0.5, has_contexts=True)
+    scheduler.autoscale = Autoscale(start_up=0.5, has_contexts=True)
     scheduler.add(Job(str(number), str(number), expected[number]) for number in range(count))
     starts, exits, running, now = [], [], {}, 0.0
+
+    def begin(worker, job):
+        own = actual[int(job.id)]
+        running[worker] = job, now, Cost(own + queueing * len(running), own * computing)
+
     while not scheduler.done:
-        for worker, (job, end) in list(running.items()):
-            if end <= now:
+        for worker, (job, began, cost) in list(running.items()):
+            if began + cost.seconds <= now:
                 del running[worker]
-                autoscale.finished(job, actual[int(job.id)], now)
+                scheduler.measured(job, cost, now)
                 scheduler.finished(worker)
         for decision in scheduler.plan((), now):
             match decision:
                 case Start(worker, _, first):
                     starts.append(now)
-                    running[worker] = first.job, now + actual[int(first.job.id)]
+                    begin(worker, first.job)
                 case Assign(worker, job):
-                    running[worker] = job, now + actual[int(job.id)]
+                    begin(worker, job)
                 case Retire(worker):
                     exits.append(now)
                     scheduler.gone(worker)
@@ -50,6 +59,16 @@ def simulate(count, *, expected, actual, tick=0.01):
 def test_workers_start_as_the_work_can_feed_them(count, expected, actual, fewest, most):
     starts, _ = simulate(count, expected=expected, actual=actual)
     assert fewest <= len(starts) <= most
+
+
+def test_tests_that_queue_for_the_driver_do_not_call_for_ever_more_workers():
+    starts, _ = simulate(400, expected=0.2, actual=0.005, queueing=0.015)
+    assert len(starts) <= 7
+
+
+def test_tests_that_sleep_still_run_side_by_side():
+    _, exits = simulate(1000, expected=0.2, actual=0.2, computing=0)
+    assert exits[-1] < 1000 * 0.2 / 7
 
 
 def test_a_history_that_is_too_hopeful_is_overruled():

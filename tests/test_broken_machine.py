@@ -1,19 +1,25 @@
 """A broken machine gets one line and an exit code of its own, and never a traceback or exit 1."""
 
 import errno
+import itertools
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
 
 from harness import PATIENCE, Run, eventually, every_runner, is_alive
 from kernlane._config.state_folder import state_elsewhere
+from kernlane._model.errors import MissingError
+from kernlane._os import files
 from kernlane._os.machine import as_a_broken_machine
+from samples import NATIVE
 
 MANY = "import pytest\n@pytest.mark.parametrize('n', range(300))\ndef test_a(n): pass"
 FILL = "mount -t tmpfs -o size=256k tmpfs {0} && (cat /dev/zero > {0}/filler 2>/dev/null; true)"
@@ -98,6 +104,22 @@ def test_a_state_folder_that_is_not_ours(project):
     shell(project, line + "KERNLANE_STATE_DIR=../state run", mounts=True).expect(0)
 
 
+@pytest.mark.skipif(os.geteuid() or not shutil.which("setpriv"), reason="only root can give a folder away")
+@pytest.mark.parametrize("folder", [".kernlane", ".kernlane/out/default"])
+def test_a_state_folder_that_another_user_has_made(project, folder):
+    project.write(test_a="def test_a(): pass")
+    project.run().expect(0)
+    as_any_user = "setpriv --bounding-set=-dac_override,-fowner " + shlex.quote(sys.executable)
+    run = shell(project, f"chown -R 54321 {folder} && {as_any_user} -m kernlane run").expect(11, "Change its owner")
+    assert run.output.count("\n") == 1
+
+
+def test_a_lock_whose_holder_never_lets_go(tmp_path, monkeypatch):
+    monkeypatch.setattr(files.time, "monotonic", partial(next, itertools.count(step=7)))
+    with files.locked(tmp_path), pytest.raises(MissingError, match="stays locked"), files.locked(tmp_path, brief=True):
+        pass
+
+
 def test_checkouts_never_share_a_state_folder(tmp_path):
     env = {"KERNLANE_STATE_DIR": "/state"}
     assert state_elsewhere(tmp_path, {}) is None
@@ -111,6 +133,11 @@ def test_a_state_folder_that_a_test_deletes(project, collect):
         1, "was deleted during the run"
     )
     assert run.outcomes == {"test_a": "passed", "test_b": "failed"}
+
+
+def test_a_deleted_build_is_no_failure_of_the_tests(project):
+    project.write(NATIVE, **{"tests/test_clean": "import shutil\ndef test_clean(): shutil.rmtree('.kernlane')"})
+    project.run("--workers", "1").expect(11, "and with it the build under test")
 
 
 @pytest.mark.parametrize("variable", ["TMPDIR", "KERNLANE_LOCK_DIR"])

@@ -39,6 +39,22 @@ def test_only_a_cold_cache_is_filled(gpu, flags):
     assert [rehearsals(gpu, *flags), rehearsals(gpu, *flags)] == [4, 0]
 
 
+@pytest.mark.parametrize("flags", [("--compile-ahead",), ("--compile-only", "sm_80,sm_86,sm_90", "--collect", "each")])
+def test_worker_numbers_stay_below_the_count(gpu, flags):
+    gpu.write(
+        conftest="""
+        from signal_box import *
+        def pytest_runtest_setup():
+            log(f"number {os.environ['PYTEST_XDIST_WORKER'][2:]} {os.environ['PYTEST_XDIST_WORKER_COUNT']}")
+        """,
+        test_a=TESTS.replace(' == "real"', ""),
+    )
+    gpu.run("--workers", "1", *flags).expect(0)
+    numbers = [line.split()[1:] for line in gpu.log if line.startswith("number")]
+    assert len(numbers) >= 8
+    assert all(int(number) < int(count) for number, count in numbers)
+
+
 def test_what_makes_a_cache_cold(gpu):
     rehearsals(gpu)
     gpu.write(kernels="NAME = 'the second'")

@@ -8,7 +8,7 @@ from kernlane._devices.claims import Claim, State
 from kernlane._devices.device import Need
 from kernlane._jits.warm_cache import WarmCache
 from kernlane._model.causes import Cause
-from kernlane._model.results import Outcome
+from kernlane._model.results import Outcome, Verdict
 from kernlane._runner.controller import events
 from kernlane._runner.controller.dispatcher import HEEDING_SECONDS, TEARDOWN_SECONDS, Resources
 from kernlane._runner.protocol import messages, orders
@@ -34,6 +34,39 @@ def test_a_whole_run():
     run.exit(REPORTER)
     assert run.dispatcher.is_over
     assert (run.stops, run.notes, run.dispatcher.claims()) == ([], "", {})
+
+
+def test_a_worker_goes_on_under_the_lease_that_it_holds_with_no_look_at_the_ledger():
+    run = collected("a", "b", workers=1)
+    run.start(worker := run.workers[0])
+    run.event(events.Heard(worker, messages.Asking(run.now)))
+    assert ([order.test for order in run.sent(worker, orders.Run)], run.dispatcher.has_news) == (["a", "b"], False)
+
+
+@pytest.mark.parametrize(
+    ("need", "others"), [(Need(memory=1), []), (Need(), [Claim(("cpu-0",), State.WAITING, 1e9, extra=1)])]
+)
+def test_but_not_if_it_needs_more_or_another_run_waits(need, others):
+    run = PretendRun(workers=1, others=others)
+    run.collect(listing("a", b=need))
+    run.start(worker := run.workers[0])
+    run.event(events.Heard(worker, messages.Asking(run.now)))
+    assert (len(run.sent(worker, orders.Run)), run.dispatcher.has_news) == (1, True)
+
+
+def test_a_test_too_quick_for_a_look_at_the_device_is_still_known_to_have_shared_it():
+    run = collected("a", "b", workers=1, others=[Claim(("cpu-0",), State.BUSY, 0.0)])
+    run.start(worker := run.workers[0])
+    for message in (
+        messages.Asking(run.now),
+        messages.Finished(Verdict("a", Outcome.PASSED)),
+        messages.Started(("b.py", 1, "b"), 600),
+        messages.Finished(Verdict("b", Outcome.FAILED), Cause.OUT_OF_MEMORY),
+    ):
+        run.event(events.Heard(worker, message))
+    run.others.clear()
+    run.tick()
+    assert [order.test for order in run.sent(worker, orders.Run)] == ["a", "b", "b"]
 
 
 def test_a_hang_gets_its_stack_and_then_the_kill():

@@ -45,6 +45,14 @@ def test_a_test_that_closes_stdout_harms_no_other(project, flags):
     assert "test_a.py::test_closes closed sys.stdout" in run.notes
 
 
+def test_in_one_process_pytest_itself_dies_of_that_and_the_results_say_so(project):
+    project.write(
+        test_a="import sys\ndef test_first(): pass\ndef test_closes(): sys.stdout.close()\ndef test_next(): pass"
+    )
+    run = project.run("--workers", "0", "--", "-s")
+    assert (run.code, run.outcomes) == (1, {"test_first": "passed", "test_closes": "crashed", "test_next": "not-run"})
+
+
 def test_a_module_that_fakes_torch_cuda(project):
     project.write(
         test_a="""

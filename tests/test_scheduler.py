@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import kernlane
 from kernlane._devices.claims import Claim, State, admits
 from kernlane._devices.device import Device, Need, why_never
+from kernlane._runner.protocol.cost import Cost
 from kernlane._runner.scheduler.autoscale import Autoscale
 from kernlane._runner.scheduler.backlog import Backlog, Job
 from kernlane._runner.scheduler.decisions import Assign, Grant, Rest, Retire, Start
@@ -86,9 +87,10 @@ class PretendRun:
             self.scheduler.released(number)
         elif step == "ask":
             self.scheduler.asked(number)
+            if chance.random() < 0.7 and (renewal := self.scheduler.renew(number)):
+                worker.assign(renewal.job)
         else:
-            if self.scheduler.autoscale:
-                self.scheduler.autoscale.finished(worker.job, chance.choice([None, 0.001, 10]), now)
+            self.scheduler.measured(worker.job, chance.choice([None, Cost(0.001, 0), Cost(10, 10)]), now)
             worker.job = worker.using = None
             self.scheduler.finished(number)
         return True

@@ -207,6 +207,10 @@ def pose_as_an_xdist_worker(config: pytest.Config, inputs: Mapping[str, object])
     vars(config).update(workerinput=dict(inputs), workeroutput={})
 
 
+def is_a_worker(config: pytest.Config) -> bool:
+    return "workerinput" in vars(config)
+
+
 def keep_pytest_cov_out(config: pytest.Config) -> bool:
     """Call it before the conftests load. Returns whether the user had asked for ``--cov``."""
     asked = bool(getattr(config.known_args_namespace, "cov_source", None))

@@ -14,7 +14,7 @@ from pathlib import Path
 from kernlane._cli.parser import parse_bench, parse_command, parse_lease, parse_repro, parse_run, parser_for
 from kernlane._config.settings import Project, load_project
 from kernlane._model.errors import ExitCode, KernlaneError
-from kernlane._os.machine import as_a_broken_machine, open_standard_streams
+from kernlane._os.machine import as_expected, open_standard_streams
 from kernlane._util.text import print_error, say
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # A run's verdicts are many, and none is garbage.
@@ -29,7 +29,7 @@ def main(args: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return int(ExitCode.INTERRUPTED)
     except (KernlaneError, OSError) as error:
-        if not (known := error if isinstance(error, KernlaneError) else as_a_broken_machine(error)):
+        if not (known := as_expected(error)):
             raise
         if not isinstance(error, BrokenPipeError):  # Under `| head`, other commands end without a word too.
             print_error(str(known))

@@ -121,13 +121,16 @@ class Project:
     def uses_scikit_build(self) -> bool:
         return str(self.pyproject.get("build-system", {}).get("build-backend", "")).startswith("scikit_build_core")
 
-    def create_state(self) -> None:
+    def create_state(self, out: Path | None = None) -> None:
+        """`out` is the folder for the reports, which is checked too if it is a part of the state."""
         self.state.mkdir(parents=True, exist_ok=True)
-        if not os.access(self.state, os.R_OK | os.W_OK | os.X_OK):
-            raise MissingError(
-                f"{self.state} can't be written, as happens after a run by another user. "
-                f"Change its owner, or set {state_folder.VARIABLE} to a folder of your own."
-            )
+        inside = [each for each in (*reversed(out.parents), out) if self.state in each.parents] if out else []
+        for folder in filter(Path.is_dir, (self.state, *inside)):
+            if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):
+                raise MissingError(
+                    f"{folder} can't be written, as happens after a run by another user. "
+                    f"Change its owner, or set {state_folder.VARIABLE} to a folder of your own."
+                )
         if not (ignore := self.state / ".gitignore").exists():
             write_atomically(ignore, "*\n")
 

@@ -1,11 +1,11 @@
 """One run's coverage, from the environment that records it to the merged lines."""
 
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from kernlane._config.settings import CoverageSettings
-from kernlane._coverage import python
 from kernlane._coverage.lines import Lines
 from kernlane._coverage.native import InstrumentedBuild, NativeCoverage
 from kernlane._coverage.objects import Objects
@@ -46,7 +46,7 @@ class Measurement:
         env = {name: value for name, value in inherited.items() if name not in stale}
         env["KERNLANE_COVERAGE"] = str(self._folder)
         traced = [self._scope.root] if for_a_map else self._scope.sources
-        env["COVERAGE_PROCESS_START"] = str(python.write_settings(self._folder, [*traced, *stage]))
+        env["COVERAGE_PROCESS_START"] = str(_write_settings(self._folder, [*traced, *stage]))
         if self._build:
             env["KERNLANE_GCOV_HUB"] = str(self._build.hub)
             env["GCOV_PREFIX"] = str(self._folder / "gcda" / "direct")
@@ -61,6 +61,8 @@ class Measurement:
 
     def gather(self) -> tuple[Lines, list[str]]:
         """The merged lines, and a sentence for each part that was lost or damaged."""
+        from kernlane._coverage import python  # It imports coverage.py, which would delay the start of every run.
+
         lines = python.gather(self._folder, self._scope, self._staged, self._gaps)
         if self._native:
             lines |= self._native.gather(self._scope)
@@ -72,3 +74,23 @@ class Measurement:
         """After `gather`: for each test file that had processes of its own, which of the project's `files` it needs."""
         native = Objects(self._native, self._folder / "unsaved") if self._native else None
         return mapping.gather(self._folder / "reads", self._scope.root, files, self._staged, native)
+
+
+def _write_settings(folder: Path, measured: Iterable[Path]) -> Path:
+    """coverage.py's settings for recording.
+
+    Its ``fork`` patch would lose the rest of the function that forks, and its ``execv`` patch would force these
+    settings on a coverage run that a test starts.
+    """
+    patterns = (re.sub(r"[][*?$,]", "?", str(path)) + ("/*" if path.is_dir() else "") for path in measured)
+    settings = {
+        "data_file": str(folder / "python" / "data").replace("$", "$$"),
+        "parallel": "true",
+        "sigterm": "true",
+        "patch": "_exit",
+        "include": ",".join(patterns),
+        "omit": "*/site-packages/*",
+    }
+    path = folder / "coveragerc"
+    path.write_text("\n".join(["[run]", *(f"{key} = {value}" for key, value in settings.items())]), encoding="utf-8")
+    return path

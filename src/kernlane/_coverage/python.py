@@ -1,7 +1,6 @@
 """Gathers the Python lines that a run's processes recorded."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,26 +11,6 @@ from coverage.exceptions import CoverageException
 from kernlane._coverage.lines import Lines
 from kernlane._coverage.scope import Scope
 from kernlane._model.errors import CoverageError
-
-
-def write_settings(folder: Path, measured: Iterable[Path]) -> Path:
-    """coverage.py's settings for recording.
-
-    Its ``fork`` patch would lose the rest of the function that forks, and its ``execv`` patch would force these
-    settings on a coverage run that a test starts.
-    """
-    patterns = (re.sub(r"[][*?$,]", "?", str(path)) + ("/*" if path.is_dir() else "") for path in measured)
-    settings = {
-        "data_file": str(folder / "python" / "data").replace("$", "$$"),
-        "parallel": "true",
-        "sigterm": "true",
-        "patch": "_exit",
-        "include": ",".join(patterns),
-        "omit": "*/site-packages/*",
-    }
-    path = folder / "coveragerc"
-    path.write_text("\n".join(["[run]", *(f"{key} = {value}" for key, value in settings.items())]), encoding="utf-8")
-    return path
 
 
 def gather(folder: Path, scope: Scope, sources: Mapping[Path, Path], gaps: list[str]) -> Lines:

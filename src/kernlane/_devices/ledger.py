@@ -9,7 +9,6 @@ import fcntl
 import json
 import math
 import os
-import pwd
 import reprlib
 import signal
 import stat
@@ -24,6 +23,7 @@ from kernlane._devices.claims import EVERY_DEVICE, LEASE_PREFIX, Claim, State
 from kernlane._model.errors import MissingError, UsageError
 from kernlane._os.files import locked, try_lock
 from kernlane._os.log import log_once
+from kernlane._os.machine import user_name
 
 VERSION = 1
 POLL_SECONDS = 0.05
@@ -176,7 +176,7 @@ def _parse(content: bytes, path: Path, status: os.stat_result) -> list[Claim]:
             claim = _parse_claim(entry, lease.get("version"))
         except ValueError as error:
             claim = _unknown(path, status, entry, str(error))
-        claims.append(replace(claim, owner=_user_name(status.st_uid) + pid))
+        claims.append(replace(claim, owner=user_name(status.st_uid) + pid))
     return claims
 
 
@@ -212,7 +212,7 @@ def _unknown(path: Path, status: os.stat_result, entry: object, why: str) -> Cla
         status.st_mtime,
         exclusive=True,
         label=f"the lease {path}, which can't be understood, as {why}",
-        owner=_user_name(status.st_uid),
+        owner=user_name(status.st_uid),
     )
 
 
@@ -226,10 +226,3 @@ def _devices_in(entry: object) -> tuple[str, ...] | None:
 
 def _is_size(value: object) -> bool:
     return type(value) is int and 0 <= value < 2**60
-
-
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:  # A user of another container.
-        return f"user {uid}"

@@ -71,5 +71,7 @@ class Jit:
     """``module:function``, which attaches the library to the stand-in."""
     warm_up: WarmUp | None = None
     """Given the imported library, does work whose result forks inherit. It imports nothing, and may run in a thread."""
+    launch_imports: tuple[str, ...] = ()
+    """The modules that the library imports at a process's first launch, if it has them."""
     settings: Callable[[ModuleType], Iterable[Setting]] | None = None
     """Given the imported library, lists what a test may leave changed in it, in the order in which to put it back."""

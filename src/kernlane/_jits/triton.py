@@ -36,4 +36,5 @@ TRITON = Jit(
     queries=_QUERIES,
     adapter="kernlane._standin.adapters.triton:attach",
     warm_up=_hash_own_files,
+    launch_imports=("triton.experimental.gluon.nvidia.hopper", "triton.tools.tensor_descriptor"),
 )

@@ -50,8 +50,7 @@ def differing(root: Path, commit: str) -> set[str]:
     """The files, untracked ones included, that are not as they were at `commit`. A rename is two."""
     top = top_of(root)
     changed = git(top, "diff", "--name-only", "--no-renames", "--ignore-submodules=untracked", "-z", commit, "--")
-    untracked = git(top, "ls-files", "--others", "--exclude-standard", *_LEFT_BY_A_RUN, "-z")
-    return {os.path.relpath(top / name, root) for name in f"{changed}\0{untracked}".split("\0") if name}
+    return {os.path.relpath(top / name, root) for name in (*changed.split("\0"), *untracked(top)) if name}
 
 
 def untracked(root: Path) -> list[str]:

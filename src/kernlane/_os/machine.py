@@ -9,7 +9,6 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from kernlane._model.errors import Cancelled, KernlaneError, MissingError
@@ -41,6 +40,11 @@ def as_a_broken_machine(error: BaseException) -> KernlaneError | None:
         if error.errno in _FAILING
         else None
     )
+
+
+def as_expected(error: BaseException) -> KernlaneError | None:
+    """`error` as it is reported, or ``None`` if it is a bug."""
+    return error if isinstance(error, KernlaneError) else as_a_broken_machine(error)
 
 
 def why_nothing_was_recorded(scratch: Path) -> str:
@@ -97,6 +101,11 @@ def _whose(path: Path) -> str:
     nearest = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
     if (owner := nearest.lstat().st_uid) == os.geteuid():
         return ""
-    with suppress(KeyError):
-        return f" {nearest} belongs to {pwd.getpwuid(owner).pw_name}."
-    return f" {nearest} belongs to user {owner}."
+    return f" {nearest} belongs to {user_name(owner)}."
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:  # A user of another container.
+        return f"user {uid}"

@@ -15,6 +15,7 @@ from typing import Any
 
 import pytest
 
+from kernlane import _compat
 from kernlane._jits.description import Setting
 from kernlane._jits.libraries import JITS
 from kernlane._os.log import log
@@ -53,7 +54,7 @@ class Leaks:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         if not self._last:
             self._begin()
-        elif self._leaked and "workerinput" in vars(item.config) and not self._comes_after(self._last, item):
+        elif self._leaked and _compat.is_a_worker(item.config) and not self._comes_after(self._last, item):
             self._put_back({each: value for each, value in self._clean.items() if each not in self._set_once})
             self._leaked = self._changes()
         self._last = item
@@ -69,7 +70,7 @@ class Leaks:
 
     def _set_up_shared(self, fixturedef: pytest.FixtureDef[Any], request: Any) -> Generator[None, object, object]:
         # One that serves other files too must not be made with what this file's tests have left.
-        is_wide = request.scope in ("session", "package") and "workerinput" in vars(request.config)
+        is_wide = request.scope in ("session", "package") and _compat.is_a_worker(request.config)
         hidden = {setting: self._clean[setting] for setting in self._leaked.keys() - self._set_once} if is_wide else {}
         self._put_back(hidden)
         before = self._clean | self._changes()

@@ -30,8 +30,12 @@ class OwnPort:
         return (yield)
 
 
+def is_ours_to_choose() -> bool:
+    return os.environ.get(VARIABLE) in (None, os.environ.get(_OUR_CHOICE))
+
+
 def _replace_ours() -> None:
-    if os.environ.get(VARIABLE) in (None, os.environ.get(_OUR_CHOICE)):
+    if is_ours_to_choose():
         os.environ[VARIABLE] = os.environ[_OUR_CHOICE] = str(_free_port())
 
 

@@ -5,6 +5,7 @@ from collections.abc import Generator
 
 import pytest
 
+from kernlane import _compat
 from kernlane._model.errors import ExitCode
 from kernlane._os.machine import as_a_broken_machine
 from kernlane._state.journal import Journal
@@ -70,7 +71,7 @@ class SessionVerdict:
 
     @property
     def _is_a_worker(self) -> bool:
-        return "workerinput" in vars(self._config)
+        return _compat.is_a_worker(self._config)
 
     def _raised(self, error: BaseException) -> None:
         if isinstance(error, pytest.exit.Exception):

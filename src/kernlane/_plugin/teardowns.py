@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import pytest
 
@@ -26,7 +26,17 @@ __tracebackhide__ = True
 _MADE_BY_PYTEST = ("_xunit_", "_unittest_")
 
 
-class Listener:
+class Listener(Protocol):
+    takes_errors_over: bool
+    """Whether pytest should no longer report a fixture's error as a test's."""
+
+    def tearing_down(self, fixture: Verdict | None) -> None:
+        """`fixture` is to blame for a crash or a hang from now on, or with ``None``, no fixture is."""
+
+    def failed(self, fixture: Verdict) -> None: ...
+
+
+class _Unpooled:
     """Without the pool, the fixture gets its entry, and pytest still reports the error as it always does."""
 
     takes_errors_over = False
@@ -35,7 +45,7 @@ class Listener:
         self._journal = journal
 
     def tearing_down(self, fixture: Verdict | None) -> None:
-        """`fixture` is to blame for a crash or a hang from now on, or with ``None``, no fixture is."""
+        pass
 
     def failed(self, fixture: Verdict) -> None:
         self._journal.verdict(fixture)
@@ -52,7 +62,7 @@ class _Instance:
 
 class SharedTeardowns:
     def __init__(self, role: Role, guard: DeviceGuard, output: OutputCap, journal: Journal) -> None:
-        self.listener = Listener(journal)
+        self.listener: Listener = _Unpooled(journal)
         self._guard, self._output = guard, output
         # Made-up values fail assertions, which are judged with the test's own.
         self._not_ours = (pytest.skip.Exception, pytest.xfail.Exception, *[AssertionError] * bool(role.standin))

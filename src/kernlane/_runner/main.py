@@ -12,7 +12,7 @@ from kernlane._jits.warm_cache import WarmCache
 from kernlane._model.errors import ExitCode, KernlaneError
 from kernlane._os import host
 from kernlane._os.log import log, log_to
-from kernlane._os.machine import as_a_broken_machine
+from kernlane._os.machine import as_expected
 from kernlane._os.processes import leave
 from kernlane._os.signals import OUT_OF_TIME
 from kernlane._plan import Plan, load_plan
@@ -41,7 +41,7 @@ def main(plan_file: str) -> None:
             _control(plan)
         run_unpooled(plan)
     except (KernlaneError, OSError) as error:
-        if not (known := error if isinstance(error, KernlaneError) else as_a_broken_machine(error)):
+        if not (known := as_expected(error)):
             raise
         with suppress(OSError):  # Then the exit code is all that can be said.
             Journal(plan.journal).stopped(known.exit_code, str(known))

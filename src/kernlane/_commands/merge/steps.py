@@ -8,7 +8,12 @@ from pathlib import Path
 
 from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.merge.shard_checks import Runs, check_one_commit, doubts_about, whole_lanes
-from kernlane._commands.merge.verdict import failures_in, is_narrowed_by_changes, missed_only_its_gate
+from kernlane._commands.merge.verdict import (
+    failed_beyond_its_tests,
+    failures_in,
+    is_narrowed_by_changes,
+    missed_only_its_gate,
+)
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
 from kernlane._config.settings import Project
 from kernlane._coverage.lines import Lines, add_lines, read_lcov, totals_by_language
@@ -84,7 +89,7 @@ def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:
         exit_code=next((code for code, _ in failures), ExitCode.OK),
         tests=tuple(worst.values()),
         reason="\n".join(reason for _, reason in failures if reason),
-        failed_itself=any(run.failed_itself and not missed_only_its_gate(run) for run in runs.values()),
+        failed_itself=any(map(failed_beyond_its_tests, runs.values())),
         cases={name: cases for run in runs.values() for name, cases in run.cases.items()},
         notes=(*notes, *dict.fromkeys(note for run in runs.values() for note in run.notes)),
         seed=seeds.pop() if len(seeds) == 1 else None,
@@ -107,9 +112,7 @@ def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
     for source, run in runs.items():
         if run.origin and run.origin.model and run.size:
             sampled = bool(given_in(run.origin.flags, Trait.SAMPLES | Trait.CHOOSES))
-            verdicts[run.origin.model, run.size, sampled, run.failed_itself and not missed_only_its_gate(run)] += (
-                run.tests
-            )
+            verdicts[run.origin.model, run.size, sampled, failed_beyond_its_tests(run)] += run.tests
         try:
             for place in (project.state, out) if (maps := read_maps(source)) else ():
                 store_maps(place, maps)

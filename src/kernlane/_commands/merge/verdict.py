@@ -31,6 +31,10 @@ def missed_only_its_gate(run: Results) -> bool:
     return run.exit_code == ExitCode.GATE_MISSED and bool(is_under)
 
 
+def failed_beyond_its_tests(run: Results) -> bool:
+    return run.failed_itself and not missed_only_its_gate(run)
+
+
 def is_narrowed_by_changes(run: Results) -> bool:
     """Whether ``--changed`` left tests out. The rest may then all skip, and cover little or nothing."""
     return run.narrowed and bool(run.origin and run.origin.flags.get("changed"))

@@ -30,7 +30,7 @@ from kernlane._model.request import RunRequest
 from kernlane._model.results import Outcome, Results, Shard
 from kernlane._os.files import private_temporary_folder, scratch_folder
 from kernlane._os.log import FILE_NAME, log
-from kernlane._os.machine import as_a_broken_machine
+from kernlane._os.machine import as_expected
 from kernlane._os.signals import Interruptions
 from kernlane._plan import Plan
 from kernlane._reports import folder, terminal
@@ -51,16 +51,14 @@ def run(project: Project, request: RunRequest) -> int:
     named = request.rerun_failed or request.tests_of
     earlier = read_results(named) if named else None  # It may be in the folder that is cleared next.
     request = replace(request, size=request.size or (earlier.size if earlier else None) or size_in(os.environ))
-    project.create_state()
+    project.create_state(out)
     folder.prepare_folder(out)
     with command_log(out, "run", request), Interruptions(request.time_limit).watching() as interruptions:
         steps = _Run(project, request, out, interruptions)
         try:
             steps.run(earlier)
-        except KernlaneError as error:
-            steps.fail(error)
         except Exception as error:
-            steps.fail((known := as_a_broken_machine(error)) or KernlaneError(f"Kernlane itself failed with {error!r}"))
+            steps.fail((known := as_expected(error)) or KernlaneError(f"Kernlane itself failed with {error!r}"))
             if not known:
                 raise
         finally:

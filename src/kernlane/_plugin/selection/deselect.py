@@ -9,7 +9,7 @@ import pytest
 from kernlane._impact.changes import Impact
 from kernlane._model.results import function_of
 from kernlane._plan import Plan, Role
-from kernlane._plugin.selection.groups import Bond, Group, groups_of
+from kernlane._plugin.selection.groups import Group, groups_of
 from kernlane._plugin.selection.sampled import LEFT_OUT
 from kernlane._selection import shards
 from kernlane._selection.cases import are_shuffled, fingerprint
@@ -55,9 +55,7 @@ class Deselection:
             counts[chooser.flag] = _drop(config, items, self._unchosen(chooser, items, groups, fingerprints))
         if request.shard:
             counts["--shard"] = _drop(config, items, self._of_other_shards(items, groups, *request.shard))
-        if request.runner == "xdist" and any(
-            groups[item].bond > Bond.SHARES_A_WORKER for item in groups.keys() & items
-        ):
+        if request.runner == "xdist" and any(groups[item].is_ordered for item in groups.keys() & items):
             self._journal.note("some tests depend on their order, which xdist does not keep. The pool does.")
         self._journal.left_out(counts)
 
@@ -80,9 +78,7 @@ class Deselection:
         shuffled = {
             name for name in map(function_of, chosen) if are_shuffled(earlier.get(name), fingerprints.get(name))
         }
-        ordered = {
-            group for item, group in groups.items() if item.nodeid in chosen and group.bond > Bond.SHARES_A_WORKER
-        }
+        ordered = {group for item, group in groups.items() if item.nodeid in chosen and group.is_ordered}
         for item in items if shuffled or ordered else ():
             if groups.get(item) in ordered:
                 chosen.setdefault(item.nodeid, "it keeps an order with a chosen test")

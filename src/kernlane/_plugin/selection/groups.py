@@ -32,6 +32,10 @@ class Group(NamedTuple):
     name: str
     bond: Bond
 
+    @property
+    def is_ordered(self) -> bool:
+        return self.bond > Bond.SHARES_A_WORKER
+
 
 def groups_of(items: _Items, config: pytest.Config, plan: Plan) -> dict[pytest.Item, Group]:
     """Of the tests that have one. Groups that have a test in common are one."""

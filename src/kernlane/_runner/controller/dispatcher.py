@@ -174,14 +174,26 @@ class Dispatcher:
         elif isinstance(peer, Template) and peer.excused:
             return  # It has given up collecting, which it reports as an interruption.
         elif request := peer.hear(message, self._now):
-            goes_on = isinstance(request, messages.Finished) and peer.assigned and not request.retiring
-            self.has_news |= not (goes_on or isinstance(request, messages.Started))
             if isinstance(request, messages.FromATest):
-                self._workers.hear(self._workers[peer.number], request, self._now, self._wall_time)
-            elif isinstance(request, messages.FromTheReporter):
+                self._hear_of_a_test(self._workers[peer.number], request)
+                return
+            self.has_news = True
+            if isinstance(request, messages.FromTheReporter):
                 self._hear_the_reporter(peer, request)
             else:
                 self._hear_of_collecting(peer, request)
+
+    def _hear_of_a_test(self, worker: Worker, request: messages.FromATest) -> None:
+        """A worker that goes from test to test under one lease is no news, and so costs no look at the ledger."""
+        goes_on = isinstance(request, messages.Finished) and worker.assigned and not request.retiring
+        self._workers.hear(worker, request, self._now, self._wall_time)
+        may_go_on = isinstance(request, messages.Asking) and not (
+            self._tests.is_stopping or self._tests.failures_to_replay
+        )
+        if may_go_on and (renewal := worker.owner.scheduler.renew(worker.number)):
+            self._workers.carry_out(worker.owner, renewal, self._now)
+        elif not goes_on and not isinstance(request, messages.Started):
+            self.has_news = True
 
     def _hear_while_ending(self, peer: Worker | Template, message: messages.Message) -> None:
         if isinstance(message, messages.Leaving):

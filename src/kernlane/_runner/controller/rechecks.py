@@ -1,7 +1,7 @@
 """Finds out, for a few failures, whether running in parallel was the reason. It never changes an outcome. Pure."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernlane._model.results import ALONE, IN_ORDER, Key, Outcome, Recheck, Verdict, function_of
@@ -19,13 +19,18 @@ class Company:
 
     beside: bool
     """Whether other tests ran at the same time."""
-    after: Collection[Key]
-    """The tests that its worker had run."""
+    its_workers: Sequence[Key]
+    """The tests that its worker runs. The list goes on growing, since a copy for each failure would be quadratic."""
+    position: int
+
+    @property
+    def after(self) -> Sequence[Key]:
+        return self.its_workers[: self.position]
 
     @property
     def remedy(self) -> str:
         """A fresh process parts it from the tests before it, and one worker gives it plain pytest's."""
-        return "--workers 1" if self.beside else "--isolate test" if self.after else ""
+        return "--workers 1" if self.beside else "--isolate test" if self.position else ""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ def note_use(workers: Iterable[Worker], tick: Tick, ours: Collection[Claim]) -> 
     held = [claim for claim in (*tick.others, *ours) if not claim.queued]
     is_shared = functools.cache(lambda key: sum(claim.is_on(key) for claim in held) > 1)
     for worker in workers:
-        worker.shared |= any(is_shared(device.key) for device in worker.pin)
+        worker.shares = any(is_shared(device.key) for device in worker.pin)
+        worker.has_shared |= worker.shares
         attempt, used = worker.attempt, worker.ready and tick.memory.get(worker.ready.session)
         if attempt and used and attempt.began < tick.sampled_at:
             attempt.sampled_memory = max(attempt.sampled_memory or 0, used - worker.pin[0].context)

@@ -156,7 +156,7 @@ class TestPass(Pass):
         job, verdict = attempt.job, attempt.measured(verdict, worker.name, now)
         del self._running[job.key]
         if verdict.outcome.is_failure and cause not in (Cause.NOT_COLLECTED, Cause.KILLED) and not job.repeats:
-            self._rechecks.failed(job, Company(attempt.had_neighbours, tuple(worker.has_run)))
+            self._rechecks.failed(job, Company(attempt.had_neighbours, worker.has_run, len(worker.has_run)))
         worker.has_run.append(job.key)
         replay = orders.ReplayTest(
             job.key, verdict.outcome.is_failure, attempt.location, attempt.transcript, verdict.seconds, crash
@@ -170,7 +170,7 @@ class TestPass(Pass):
             )
         else:
             ruling = self._policy.rule(
-                job, verdict, Circumstances(cause, worker.shared, attempt.excuse, self.is_stopping)
+                job, verdict, Circumstances(cause, worker.has_shared, attempt.excuse, self.is_stopping)
             )
         standing = ruling.meanwhile if isinstance(ruling, Again) else ruling
         earlier = self._unsettled.pop(job.key, None)

@@ -33,8 +33,10 @@ class Worker(Peer):
         self.assigned.append(start.first)
         self.index: int | None = None
         """Its place among the live workers. ``None`` while it waits for its template, and so has no process."""
-        self.shared = False
-        """Whether anything else has been on its devices since its last test ended."""
+        self.shares = False
+        """Whether anything else was on its devices at the last look."""
+        self.has_shared = False
+        """The same, at any time since its last test ended."""
         self.has_run: list[Key] = []
         self.is_introduced = False
 

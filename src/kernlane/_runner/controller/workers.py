@@ -90,10 +90,9 @@ class Workers(dict[int, Worker]):
             case messages.FixtureFailed():
                 owner.fixture_failed(worker, request)
             case messages.Finished():
-                if scheduler.autoscale:
-                    scheduler.autoscale.finished(worker.running.job, request.seconds, wall_time)
+                scheduler.measured(worker.running.job, request.cost, wall_time)
                 owner.finished(worker, request, now)
-                worker.shared = False
+                worker.has_shared = worker.shares
                 if request.retiring:
                     log.info("worker %s is unfit for another test after %s", worker.name, request.verdict.id)
                     self.retire(worker, now, excused=request.is_ruined)

@@ -9,6 +9,7 @@ from kernlane._devices.device import Device, Need
 from kernlane._model.causes import Cause
 from kernlane._model.results import Verdict
 from kernlane._plugin.selection.groups import Group
+from kernlane._runner.protocol.cost import Cost
 
 Location = tuple[str, int | None, str]
 
@@ -222,8 +223,8 @@ class Finished:
     is_ruined: bool = False
     """Whether it may well crash as it leaves, through what the test did."""
     broken_device: tuple[Device, str] | None = None
-    seconds: float | None = None
-    """All the time that the test took. ``None`` for a worker's first, which paid for much else."""
+    cost: Cost | None = None
+    """``None`` for a worker's first test, which paid for much else."""
 
 
 FromTheReporter = Configured | Introduced | Replayed | Enough | Leaving

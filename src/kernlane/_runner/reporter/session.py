@@ -7,7 +7,7 @@ import pytest
 
 from kernlane import _compat
 from kernlane._model.errors import KernlaneError
-from kernlane._os.machine import as_a_broken_machine
+from kernlane._os.machine import as_expected
 from kernlane._plan import Plan
 from kernlane._state.journal import Journal
 
@@ -27,11 +27,8 @@ def run_pytest(plan: Plan, plugins: Sequence[object]) -> int:
     sys.argv = ["pytest", *plan.pytest_args]
     try:
         return int(pytest.main(plan.pytest_args, plugins=list(plugins)))
-    except KernlaneError as error:
-        Journal(plan.journal).stopped(error.exit_code, str(error))
-        return error.exit_code
-    except OSError as error:
-        if not (problem := as_a_broken_machine(error)):
+    except (KernlaneError, OSError) as error:
+        if not (problem := as_expected(error)):
             raise
         Journal(plan.journal).stopped(problem.exit_code, str(problem))
         return problem.exit_code

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from kernlane._runner.protocol.cost import Cost
 from kernlane._runner.scheduler.backlog import Backlog, Job
 
 SECONDS_AROUND_A_TEST = 0.002
@@ -41,10 +42,15 @@ class Autoscale:
             self._woke_at = due if 0 <= now - due < _CONTEXT_SECONDS else now
         self._progress_at = self._progress_at if self._progress_at > -math.inf else now
 
-    def finished(self, job: Job, seconds: float | None, now: float) -> None:
-        """`seconds` is ``None`` for a worker's first test, which paid for much else."""
+    def finished(self, job: Job, cost: Cost | None, awake: int, now: float) -> None:
+        """On a GPU, a test that is not computing may only be queueing behind the others, for the card or its driver.
+
+        More workers would lengthen that queue, so only the test's own share of such time counts as work.
+        """
         self._progress_at = now
-        if seconds is not None:
+        if cost:
+            idle = max(0.0, cost.seconds - cost.computing) if self.has_contexts else 0.0
+            seconds = cost.seconds - idle + idle / max(1, awake)
             self._expected += (expected := job.seconds + SECONDS_AROUND_A_TEST)
             self._taken += seconds
             self._recent.append((expected, seconds))

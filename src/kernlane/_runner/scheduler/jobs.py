@@ -41,11 +41,7 @@ def jobs_for(tests: Sequence[Listing], plan: Plan, target: Target | None) -> lis
         files[group].add(test.file)
     # A group of several holds one lease throughout.
     shared = {group: functools.reduce(operator.or_, members) for group, members in by_group.items() if group}
-    ordered = {
-        group
-        for test, group in zip(tests, groups, strict=True)
-        if test.group and test.group.bond > Bond.SHARES_A_WORKER
-    }
+    ordered = {group for test, group in zip(tests, groups, strict=True) if test.group and test.group.is_ordered}
     return [
         Job(
             test.id,

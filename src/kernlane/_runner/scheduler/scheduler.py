@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from kernlane._devices.claims import Claim, State, admits, claim_for, in_the_way, least_used
 from kernlane._devices.device import Device, Need, Pin, why_never
+from kernlane._runner.protocol.cost import Cost
 from kernlane._runner.scheduler.autoscale import Autoscale
 from kernlane._runner.scheduler.backlog import Backlog, Collect, Job
 from kernlane._runner.scheduler.decisions import Assign, Decision, Grant, Rest, Retire, Start
@@ -63,6 +64,10 @@ class Scheduler:
     def finished(self, worker: int, kept: int = 0) -> None:
         self._workers[worker].finish(kept)
 
+    def measured(self, job: Job, cost: Cost | None, now: float) -> None:
+        if self.autoscale:
+            self.autoscale.finished(job, cost, len(self._awake()), now)
+
     def acquiring(self, worker: int, now: float) -> None:
         self._clock = max(self._clock, now)
         self._workers[worker].resuming_since = self._tick()
@@ -79,16 +84,12 @@ class Scheduler:
         del self._workers[worker]
 
     def drop_backlog(self) -> None:
-        for job in self._backlog.jobs:
-            self._backlog.take(job)
+        self._take_back(self._backlog.jobs)
 
     def set_aside(self) -> list[Job]:
         """Take back the jobs that have not been handed out, but for the rest of any group that has begun."""
         begun = {worker.job.group for worker in self._workers.values() if worker.job} - {None}
-        jobs = [job for job in self._backlog.jobs if job.group not in begun]
-        for job in jobs:
-            self._backlog.take(job)
-        return jobs
+        return self._take_back([job for job in self._backlog.jobs if job.group not in begun])
 
     def remove_device(self, device: Device) -> None:
         self._devices = [other for other in self._devices if other != device]
@@ -97,10 +98,12 @@ class Scheduler:
     def drop_impossible(self) -> list[Job]:
         """Give up the jobs that the devices still in the run can't serve."""
         on_devices = (job for job in self._backlog.jobs if not job.need.target)
-        dropped = [job for job in on_devices if not self._devices or why_never(job.need, self._devices)]
-        for job in dropped:
+        return self._take_back([job for job in on_devices if not self._devices or why_never(job.need, self._devices)])
+
+    def _take_back(self, jobs: list[Job]) -> list[Job]:
+        for job in jobs:
             self._backlog.take(job)
-        return dropped
+        return jobs
 
     # State
 
@@ -136,6 +139,22 @@ class Scheduler:
             worker.phase = Phase.LEAVING
             decisions.append(Retire(worker.id))
         return decisions
+
+    def renew(self, number: int) -> Assign | None:
+        """The answer for a worker that has asked, if its next job needs just the lease that it holds.
+
+        No room changes hands then, so the ledger need not be read first. Otherwise the answer waits for `plan`.
+        """
+        worker = self._workers[number]
+        if self.queue() or any(claim.queued for claim in self._foreign):
+            return None
+        if not (job := self._rest_of_group(worker)) and not self._is_unwanted(worker):
+            needs = self._servable(worker)
+            job = self._choose(needs, worker) if needs == self._current_needs() else None
+        is_the_same = job and job.need == worker.holding and not job.need.deferred
+        return (
+            self._assign(worker, job) if job and is_the_same and self._admitted(worker.pin, job.need, worker) else None
+        )
 
     def _grants(self) -> Iterator[Grant]:
         resuming = [worker for worker in self._workers.values() if worker.resuming_since is not None]

@@ -57,7 +57,7 @@ class Collector:
         if any(backend_of(device).is_accelerator for device in self._devices):
             self._queries.install()
         differing = [*(pinned_environment(self._devices) if len(self._devices) > 1 else ())]
-        differing += {ports.VARIABLE} - os.environ.keys()
+        differing += [ports.VARIABLE] * ports.is_ours_to_choose()
         self._identity = IdentityWatch(config, plugins, differing, self._may_not_bear_it)
         self._scratch = Scratch(config.rootpath)
         config.add_cleanup(self._queries.close)
@@ -91,8 +91,8 @@ class Collector:
         self._identity.close()
         self._scratch.close()
         self._collection.end()
-        self._warm_ups.finish()
         self._queries.close()
+        self._warm_ups.finish()
         if asked := self._queries.asked:
             log.info("the query helper answered %s", ", ".join(asked))
         self._is_over = True

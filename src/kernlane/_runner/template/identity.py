@@ -15,7 +15,7 @@ from kernlane._plugin.hook_owners import is_installed
 
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
 
-_GO_BETWEENS = frozenset({*sys.stdlib_module_names, "xdist", "kernlane"})
+_GO_BETWEENS = frozenset({*sys.stdlib_module_names, "xdist"})
 
 
 class IdentityWatch(ExitStack):
@@ -48,8 +48,8 @@ class IdentityWatch(ExitStack):
 
         def get(environ: Any, name: str) -> Any:
             if name == WORKER_VARIABLE:
-                self._asked(name, caller())
-            elif name in own_variables and (frame := caller()) and _matters(frame):
+                self._asked(name, caller(sys._getframe(1)))
+            elif name in own_variables and (frame := caller(sys._getframe(1))) and _matters(frame):
                 self._asked(name, frame)
             return usual.__getitem__(environ, name)
 
@@ -57,7 +57,7 @@ class IdentityWatch(ExitStack):
 
     def _watched(self, name: str) -> property:
         def get(config: object) -> Any:
-            self._asked(f"config.{name}", caller())
+            self._asked(f"config.{name}", caller(sys._getframe(1)))
             if name not in vars(config):
                 raise AttributeError(f"'Config' object has no attribute {name!r}")
             return vars(config)[name]
@@ -79,12 +79,14 @@ def place_of(frame: FrameType, root: os.PathLike[str]) -> str:
     return f"{frame.f_code.co_filename.removeprefix(os.path.join(root, ''))}:{frame.f_lineno}"  # noqa: PTH118
 
 
-def caller() -> FrameType | None:
-    """The nearest frame that is neither Python's own nor Kernlane's."""
-    frame: FrameType | None = sys._getframe()
+def caller(frame: FrameType | None) -> FrameType | None:
+    """`frame`, or the nearest above it that is no go-between.
+
+    ``None`` if that is Kernlane's. It works in the midst of the suite's imports, as when it asks the query helper.
+    """
     while frame and _package_of(frame) in _GO_BETWEENS:
         frame = frame.f_back
-    return frame
+    return frame if frame and _package_of(frame) != "kernlane" else None
 
 
 def _package_of(frame: FrameType) -> str:

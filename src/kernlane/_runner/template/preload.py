@@ -4,11 +4,12 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from types import ModuleType
 
 from kernlane._jits.description import WarmUp
-from kernlane._jits.libraries import PRELOADABLE, read_at_import, warm_ups
+from kernlane._jits.libraries import JITS, PRELOADABLE, read_at_import, warm_ups
 from kernlane._model.errors import UsageError
 from kernlane._os.log import log
 from kernlane._util.post_import import when_imported
@@ -44,21 +45,23 @@ class WarmUps:
         self.threads: list[threading.Thread] = []
         self._is_over = False
         for name, work in warm_ups():
-            when_imported(name, lambda module, work=work: self._start(work, module))  # type: ignore[misc]
+            when_imported(name, partial(self._start, work))
 
     def finish(self) -> None:
         self._is_over = True
+        for name in (name for jit in JITS if jit.name in sys.modules for name in jit.launch_imports):
+            _try(name, partial(importlib.import_module, name))
         for thread in self.threads:
             thread.join()
 
     def _start(self, work: WarmUp, module: ModuleType) -> None:
         if not self._is_over:
-            self.threads.append(threading.Thread(target=_try, args=(work, module)))
+            self.threads.append(threading.Thread(target=_try, args=(module.__name__, partial(work, module))))
             self.threads[-1].start()
 
 
-def _try(work: WarmUp, module: ModuleType) -> None:
+def _try(name: str, work: Callable[[], object]) -> None:
     try:
-        work(module)
+        work()
     except Exception as error:  # A test that needs it will meet the error again.
-        log.info("warming %s up raised %r", module.__name__, error)
+        log.info("warming %s up raised %r", name, error)

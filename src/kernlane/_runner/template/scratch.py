@@ -1,6 +1,7 @@
 """Notices the project's code making a file, a folder or a port that each worker would expect to have to itself."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ class Scratch:
         return next((reason for path, reason in self._made if path is None or os.path.exists(path)), None)  # noqa: PTH110
 
     def _hear(self, event: str, args: tuple[Any, ...]) -> None:
-        if self._is_over or not (frame := caller()) or is_installed(frame.f_code.co_filename):
+        if self._is_over or not (frame := caller(sys._getframe(2))) or is_installed(frame.f_code.co_filename):
             return
         place = place_of(frame, self._root)
         if event == "os.mkdir":

@@ -17,8 +17,8 @@ from kernlane._plugin import in_run
 from kernlane._plugin.device.usage import ACCOUNTING
 from kernlane._plugin.selection.groups import CHAIN
 from kernlane._plugin.selection.marker import declaration_of
-from kernlane._plugin.teardowns import Listener
 from kernlane._runner.protocol import messages, orders
+from kernlane._runner.protocol.cost import Cost
 from kernlane._runner.protocol.link import Link
 from kernlane._runner.worker.cleanup import Cleanup
 from kernlane._runner.worker.reports import TestReports
@@ -30,7 +30,7 @@ from kernlane._util.unmocked import time
 __tracebackhide__ = True
 
 
-class Serving(Listener):
+class Serving:
     """Create it in the worker's own process, once the tests are collected."""
 
     takes_errors_over = True
@@ -82,7 +82,7 @@ class Serving(Listener):
             return messages.Finished(*self._reports.conclude(order.test, self._devices), retiring=True)
         self._link.clear_stacks()
         self._link.send(messages.Started(item.location, self._timeouts.at_the_start(item)))
-        self._item, self._is_torn_down, began = item, False, time.monotonic()
+        self._item, self._is_torn_down, began = item, False, Cost.so_far()
         item.stash[CHAIN] = order.chain
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._items.get(order.then or ""))
@@ -93,8 +93,8 @@ class Serving(Listener):
         self._teardowns.tear_down_for(self._following)  # A plugin may have taken the protocol over.
         finished = messages.Finished(*self._reports.conclude(order.test, self._devices))
         finished = self._cleanup.after(item.nodeid, declaration_of(item).need, finished)
-        seconds, self._is_warm = time.monotonic() - began if self._is_warm else None, True
-        return replace(finished, seconds=seconds, retiring=self._retires(item, finished))
+        cost, self._is_warm = Cost.so_far().since(began) if self._is_warm else None, True
+        return replace(finished, cost=cost, retiring=self._retires(item, finished))
 
     def _retires(self, item: pytest.Item, finished: messages.Finished) -> bool:
         """Tests that keep an order need one process, so it goes on with them for as long as it can."""
