@@ -19,22 +19,24 @@ def simulate(count, *, expected, actual, computing=1.0, queueing=0.0, tick=0.01)
     """When each of up to 16 workers starts and leaves, by a pretend clock. Times are one for all, or one for each.
 
     A test computes for the share `computing` of its time. It also waits `queueing` seconds for each running test.
+    A worker's first test takes longer.
     """
     expected, actual = (times if isinstance(times, list) else [times] * count for times in (expected, actual))
     scheduler = Scheduler([GPU], 16)
     scheduler.autoscale = Autoscale(start_up=0.5, has_contexts=True)
     scheduler.add(Job(str(number), str(number), expected[number]) for number in range(count))
-    starts, exits, running, now = [], [], {}, 0.0
+    starts, exits, running, warm, now = [], [], {}, set(), 0.0
 
     def begin(worker, job):
-        own = actual[int(job.id)]
+        own = actual[int(job.id)] + 0.4 * (worker not in warm)
+        warm.add(worker)
         running[worker] = job, now, Cost(own + queueing * len(running), own * computing)
 
     while not scheduler.done:
         for worker, (job, began, cost) in list(running.items()):
             if began + cost.seconds <= now:
                 del running[worker]
-                scheduler.measured(job, cost, now)
+                scheduler.measured(worker, job, cost, now)
                 scheduler.finished(worker)
         for decision in scheduler.plan((), now):
             match decision:
@@ -63,12 +65,12 @@ def test_workers_start_as_the_work_can_feed_them(count, expected, actual, fewest
 
 def test_tests_that_queue_for_the_driver_do_not_call_for_ever_more_workers():
     starts, _ = simulate(400, expected=0.2, actual=0.005, queueing=0.015)
-    assert len(starts) <= 7
+    assert len(starts) <= 5
 
 
 def test_tests_that_sleep_still_run_side_by_side():
-    _, exits = simulate(1000, expected=0.2, actual=0.2, computing=0)
-    assert exits[-1] < 1000 * 0.2 / 7
+    _, exits = simulate(300, expected=1, actual=1, computing=0)
+    assert exits[-1] < 300 / 13
 
 
 def test_a_history_that_is_too_hopeful_is_overruled():
@@ -102,7 +104,7 @@ def test_with_no_history_a_few_quick_tests_do_not_stand_for_all():
 def test_the_quick_tests_are_not_left_to_workers_that_are_deep_in_slow_ones():
     times = [10] * 12 + [3] * 4 + [0.03] * 100
     _, exits = simulate(len(times), expected=times, actual=times)
-    assert exits[-1] < 10.1
+    assert exits[-1] < 10.5
 
 
 @pytest.mark.parametrize("count", [33, 35])

@@ -61,7 +61,9 @@ def test_a_missing_or_broken_gpu_is_exit_11(standin_project, spec, env, phrase):
 def test_the_real_drivers_reading_of_the_variable(real_gpu_project, visible, code):
     uuid = real_gpu_project.env["CUDA_VISIBLE_DEVICES"]
     real_gpu_project.env["CUDA_VISIBLE_DEVICES"] = visible.format(uuid=uuid, prefix=uuid[:10])
-    real_gpu_project.kernlane("status", "--devices", "cuda").expect(code, "hides every GPU" if code else "cuda:0")
+    real_gpu_project.kernlane("status", "--devices", "cuda").expect(code, "CUDA rejects" if code else "cuda:0")
+    real_gpu_project.write(starts="import gpu; gpu.work()")
+    assert bool(real_gpu_project.start_module("starts").finish().code) == bool(code)
 
 
 ONE_AT_A_TIME = """

@@ -36,6 +36,15 @@ def test_a_whole_run():
     assert (run.stops, run.notes, run.dispatcher.claims()) == ([], "", {})
 
 
+@pytest.mark.parametrize(("outcome", "is_over"), [(Outcome.PASSED, True), (Outcome.FAILED, False)])
+def test_the_summary_does_not_wait_for_a_context_to_be_freed_but_a_retry_does(outcome, is_over):
+    run = collected("a", retries=1)
+    run.run_test(worker := run.workers[0], outcome)
+    run.hear(worker, messages.Output({}), messages.Leaving())
+    assert (bool(run.sent(REPORTER, orders.Finish)), run.workers) == (is_over, [worker])
+    assert run.sent(REPORTER, orders.Gone) == [orders.Gone(worker, {}, None)]
+
+
 def test_a_worker_goes_on_under_the_lease_that_it_holds_with_no_look_at_the_ledger():
     run = collected("a", "b", workers=1)
     run.start(worker := run.workers[0])

@@ -1,5 +1,6 @@
 """The descriptions of the libraries that compile kernels."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -8,6 +9,8 @@ import textwrap
 import pytest
 
 from kernlane._jits import libraries
+from kernlane._jits.constants import SlowConstants
+from kernlane._jits.description import Jit
 from kernlane._standin.tally import Fact, Tally
 
 
@@ -43,15 +46,32 @@ def test_variables_that_are_read_at_import(module, variable, read):
 
 
 @pytest.mark.not_quick
-def test_tritons_warm_up_hashes_its_files_and_imports_nothing():
+def test_tritons_hash_of_its_own_files_comes_from_a_helper():
     script = """
-        import sys, triton
-        from kernlane._jits.libraries import warm_ups
-        before = set(sys.modules)
-        dict(warm_ups())["triton"](triton)
-        print(triton.runtime.cache.triton_key.cache_info().currsize, *set(sys.modules) - before)
+        import sys
+        from kernlane._jits.constants import SlowConstants
+        from kernlane._jits.libraries import JITS
+        constants = SlowConstants(JITS)
+        print("triton" in sys.modules)
+        from triton.runtime import autotuner, cache
+        original = cache.triton_key
+        constants.install()
+        keys = {cache.triton_key(), autotuner.triton_key()}
+        print(original.cache_info().currsize, keys == {original()})
     """
-    assert python(script) == ["1"]
+    assert python(script) == ["False", "0", "True"]
+
+
+def test_another_copy_of_the_library_works_its_constant_out_itself(tmp_path, monkeypatch):
+    for copy in ("first", "second"):
+        (tmp_path / copy).mkdir()
+        (tmp_path / copy / "slowjit.py").write_text(f"def key(): return {copy!r}")
+    monkeypatch.syspath_prepend(tmp_path / "first")
+    constants = SlowConstants([Jit(name="slowjit", slow_constants=(("slowjit", "key"),))])
+    monkeypatch.syspath_prepend(tmp_path / "second")
+    library = importlib.import_module("slowjit")
+    constants.install()
+    assert library.key() == "second"
 
 
 def test_a_fork_that_adopts_the_tally_hears_its_own_children(tmp_path):

@@ -90,7 +90,7 @@ class PretendRun:
             if chance.random() < 0.7 and (renewal := self.scheduler.renew(number)):
                 worker.assign(renewal.job)
         else:
-            self.scheduler.measured(worker.job, chance.choice([None, Cost(0.001, 0), Cost(10, 10)]), now)
+            self.scheduler.measured(number, worker.job, chance.choice([None, Cost(0.001, 0), Cost(10, 10)]), now)
             worker.job = worker.using = None
             self.scheduler.finished(number)
         return True

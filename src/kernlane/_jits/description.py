@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-WarmUp = Callable[[ModuleType], object]
-
 
 @dataclass(frozen=True)
 class Query:
@@ -69,9 +67,7 @@ class Jit:
 
     adapter: str | None = None
     """``module:function``, which attaches the library to the stand-in."""
-    warm_up: WarmUp | None = None
-    """Given the imported library, does work whose result forks inherit. It imports nothing, and may run in a thread."""
-    launch_imports: tuple[str, ...] = ()
-    """The modules that the library imports at a process's first launch, if it has them."""
+    slow_constants: tuple[tuple[str, str], ...] = ()
+    """Each is a module, and its function of no arguments whose result depends only on the library's own files."""
     settings: Callable[[ModuleType], Iterable[Setting]] | None = None
     """Given the imported library, lists what a test may leave changed in it, in the order in which to put it back."""

@@ -1,4 +1,4 @@
-"""The query helper: a fork that answers its parent's requests, one at a time."""
+"""A helper, such as the query helper, is a fork that answers its parent's requests, one at a time."""
 
 import fcntl
 import os
@@ -46,7 +46,6 @@ class Helper:
         except (EOFError, psutil.NoSuchProcess):
             self.disown()
             raise HelperDied(_death("starting")) from None
-        log.info("query helper %d started", self.pid)
 
     def ask(self, request: object, about: str) -> Any:
         try:
@@ -66,7 +65,7 @@ class Helper:
         os.close(self._lifeline)
 
     def disown(self) -> None:
-        """For other forks to call. Their copies of the pipes would keep the helper alive after its parent."""
+        """In the parent, this kills the helper. Other forks must call it, or their pipes keep the helper alive."""
         self._line.close()
         os.close(self._lifeline)
 

@@ -5,7 +5,6 @@ To support another library, describe it in a file beside this one, and add the d
 
 import re
 
-from kernlane._jits.description import WarmUp
 from kernlane._jits.tilelang import TILELANG
 from kernlane._jits.torch import NUMPY_PREFIXES, TORCH
 from kernlane._jits.triton import TRITON
@@ -38,8 +37,3 @@ def read_at_import(module: str, variable: str) -> bool:
 def affects_compiling(variable: str) -> bool:
     """Whether `variable` chooses a cache or a compiler, or changes what is compiled."""
     return variable.startswith(_COMPILE_PREFIXES) or bool(_CHOOSES_A_CACHE_OR_A_TOOLKIT.fullmatch(variable))
-
-
-def warm_ups() -> list[tuple[str, WarmUp]]:
-    """Pairs of a module's name, and work to do with the imported module before forking. A thread may do the work."""
-    return [(jit.name, jit.warm_up) for jit in JITS if jit.warm_up]

@@ -151,6 +151,7 @@ class Queries:
         if not self._helper:
             self._known_to_helper = set(self._originals)
             self._helper = Helper(self.repeat, self._answer)
+            log.info("query helper %d started", self._helper.pid)
         try:
             answer: Answer = self._helper.ask((question, dict(os.environ)), about=question.text)
         except BaseException:

@@ -1,8 +1,5 @@
 """Triton."""
 
-import sys
-from types import ModuleType
-
 from kernlane._jits.description import Jit, Query
 
 _NVIDIA, _AMD = "triton.backends.nvidia.driver", "triton.backends.amd.driver"
@@ -18,13 +15,6 @@ _QUERIES = (
 )
 
 
-def _hash_own_files(_triton: ModuleType) -> None:
-    """Triton otherwise spends half a second on this at each process's first launch."""
-    for home in ("triton.runtime.cache", "triton.compiler.compiler"):
-        if triton_key := getattr(sys.modules.get(home), "triton_key", None):
-            triton_key()
-
-
 TRITON = Jit(
     name="triton",
     preloadable=True,
@@ -35,6 +25,6 @@ TRITON = Jit(
     compile_functions={"triton.compiler": "compile"},
     queries=_QUERIES,
     adapter="kernlane._standin.adapters.triton:attach",
-    warm_up=_hash_own_files,
-    launch_imports=("triton.experimental.gluon.nvidia.hopper", "triton.tools.tensor_descriptor"),
+    # Triton otherwise hashes its own files for half a second at each process's first launch. The function has moved.
+    slow_constants=(("triton.runtime.cache", "triton_key"), ("triton.compiler.compiler", "triton_key")),
 )

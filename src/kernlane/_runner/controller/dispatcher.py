@@ -133,12 +133,19 @@ class Dispatcher:
                 peer.excused |= not self._is_under_way
         if self._is_under_way:
             self._schedule(tick)
-            if self._tests.scheduler.done and not self._tests.scheduler.expects_more:
-                self.has_news = self._tests.add_what_runs_alone(self._now - self._began)
-                if not self.has_news:
-                    self._dismiss()  # Whatever still precompiles has no test waiting for it.
-        if self.phase is Phase.DISMISSING and all(each.overdue and each.excused for each in self._workers.values()):
-            self._close()  # They have nothing more to do, though a driver takes its time over them.
+            self._end_the_pass()
+        if self.phase is Phase.DISMISSING and all(each.has_left for each in self._workers.values()):
+            self._close()
+
+    def _end_the_pass(self) -> None:
+        """What runs alone waits until the workers are gone. The summary need not wait for their contexts."""
+        tests, workers = self._tests, (each for each in self._workers.values() if each.owner is self._tests)
+        if tests.scheduler.has_jobs or not all(each.has_left for each in workers):
+            return
+        if tests.scheduler.done or not tests.has_had_failures:
+            self.has_news = tests.add_what_runs_alone(self._now - self._began)
+            if not self.has_news:
+                self._dismiss()  # Whatever still precompiles has no test waiting for it.
 
     def _schedule(self, tick: events.Tick) -> None:
         if self._tests.is_stopping:
@@ -217,7 +224,7 @@ class Dispatcher:
                 log.info("pytest wants no more tests")
                 self._tests.is_stopping = True
             case messages.Leaving() if isinstance(reporter, Worker):
-                pass  # Its exit is still waited for, since its context takes up room until then.
+                self._workers.has_left(reporter)
             case messages.Leaving():
                 self._stop(reporter, None)
                 reporter.clock.allow(0, self._now)

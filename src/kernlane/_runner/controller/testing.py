@@ -40,6 +40,7 @@ class TestPass(Pass):
         """Once set, no test starts, or runs again."""
         self.failures_to_replay = 0
         """Those that the reporter has not yet put through the suite's hooks."""
+        self.has_had_failures = False
         self.wait_to_collect = 0.0
         """How long the collection waited for a device. It is charged to the first test."""
         self.amend: Callable[[Verdict], Verdict] = lambda verdict: verdict
@@ -155,6 +156,7 @@ class TestPass(Pass):
         attempt = worker.end_attempt()
         job, verdict = attempt.job, attempt.measured(verdict, worker.name, now)
         del self._running[job.key]
+        self.has_had_failures |= verdict.outcome.is_failure or bool(attempt.excuse)
         if verdict.outcome.is_failure and cause not in (Cause.NOT_COLLECTED, Cause.KILLED) and not job.repeats:
             self._rechecks.failed(job, Company(attempt.had_neighbours, worker.has_run, len(worker.has_run)))
         worker.has_run.append(job.key)

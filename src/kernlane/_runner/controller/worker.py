@@ -45,6 +45,11 @@ class Worker(Peer):
         return f"gw{self.index}"
 
     @property
+    def has_left(self) -> bool:
+        """Whether it has nothing more to do, though a driver may take its time over it."""
+        return bool(self.overdue) and self.excused
+
+    @property
     def target(self) -> Target | None:
         return self.first.need.target
 

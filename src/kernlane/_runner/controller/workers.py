@@ -61,10 +61,18 @@ class Workers(dict[int, Worker]):
             folder = self._configured.basetemp / f"{worker.name}-{worker.number}"
             self._do(Send(worker.number, orders.Identity(answer.workerinput, folder)))
 
+    def has_left(self, worker: Worker) -> None:
+        """It keeps its claim until it has exited, since its context takes up room until then."""
+        if not worker.attempt and not worker.assigned and worker.workeroutput is not None:
+            worker.overdue, worker.excused = "has left", True
+            self._say_gone(worker, None)
+
     def exited(self, worker: Worker, report: CrashReport) -> None:
         self.forget(worker)
+        self._say_gone(worker, f"the worker {report.cause}" if worker.workeroutput is None else None)
+
+    def _say_gone(self, worker: Worker, error: str | None) -> None:
         if self._configured and worker.is_introduced and not worker.view.role.precompiles:
-            error = f"the worker {report.cause}" if worker.workeroutput is None else None
             self._tell_the_reporter(orders.Gone(worker.number, worker.workeroutput, error))
 
     def send_test(self, worker: Worker, now: float) -> None:
@@ -90,7 +98,7 @@ class Workers(dict[int, Worker]):
             case messages.FixtureFailed():
                 owner.fixture_failed(worker, request)
             case messages.Finished():
-                scheduler.measured(worker.running.job, request.cost, wall_time)
+                scheduler.measured(worker.number, worker.running.job, request.cost, wall_time)
                 owner.finished(worker, request, now)
                 worker.has_shared = worker.shares
                 if request.retiring:

@@ -224,7 +224,6 @@ class Finished:
     """Whether it may well crash as it leaves, through what the test did."""
     broken_device: tuple[Device, str] | None = None
     cost: Cost | None = None
-    """``None`` for a worker's first test, which paid for much else."""
 
 
 FromTheReporter = Configured | Introduced | Replayed | Enough | Leaving

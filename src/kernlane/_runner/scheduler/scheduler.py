@@ -64,9 +64,9 @@ class Scheduler:
     def finished(self, worker: int, kept: int = 0) -> None:
         self._workers[worker].finish(kept)
 
-    def measured(self, job: Job, cost: Cost | None, now: float) -> None:
+    def measured(self, worker: int, job: Job, cost: Cost | None, now: float) -> None:
         if self.autoscale:
-            self.autoscale.finished(job, cost, len(self._awake()), now)
+            self.autoscale.finished(worker, job, cost, len(self._awake()), now)
 
     def acquiring(self, worker: int, now: float) -> None:
         self._clock = max(self._clock, now)
@@ -110,6 +110,10 @@ class Scheduler:
     @property
     def done(self) -> bool:
         return not self._backlog and not self._workers
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._backlog) or self.expects_more
 
     def is_leaving(self, worker: int) -> bool:
         return self._workers[worker].phase is Phase.LEAVING

@@ -15,6 +15,8 @@ from kernlane._coverage import recording
 from kernlane._devices.backends import backend_of
 from kernlane._devices.device import pinned_environment
 from kernlane._impact.reads import COLLECTING
+from kernlane._jits.constants import SlowConstants
+from kernlane._jits.libraries import JITS
 from kernlane._jits.queries import Queries
 from kernlane._model.errors import UsageError
 from kernlane._os.log import log
@@ -27,7 +29,7 @@ from kernlane._runner.template.collection import Collection
 from kernlane._runner.template.forking import serve
 from kernlane._runner.template.identity import IdentityWatch
 from kernlane._runner.template.inheritance import Inheritance
-from kernlane._runner.template.preload import WarmUps, preload
+from kernlane._runner.template.preload import preload
 from kernlane._runner.template.scratch import Scratch
 from kernlane._runner.worker.forked import Heritage
 from kernlane._runner.worker.main import work_in_a_fork
@@ -51,10 +53,12 @@ class Collector:
         distributions = config.pluginmanager.list_plugin_distinfo()
         plugins = {_package_of(plugin) for plugin, _ in distributions if is_installed(_file_of(plugin))}
         recording.serve(COLLECTING if link.plan.isolate != "none" else None)
+        is_accelerated = any(backend_of(device).is_accelerator for device in self._devices)
+        self._constants = SlowConstants(JITS if is_accelerated or setup.role.standin else ())
         self._inheritance = Inheritance(map(backend_of, self._devices))
         self._inheritance.look("loading pytest's plugins")
-        self._queries, self._warm_ups = Queries(), WarmUps()
-        if any(backend_of(device).is_accelerator for device in self._devices):
+        self._queries = Queries()
+        if is_accelerated:
             self._queries.install()
         differing = [*(pinned_environment(self._devices) if len(self._devices) > 1 else ())]
         differing += [ports.VARIABLE] * ports.is_ours_to_choose()
@@ -88,11 +92,11 @@ class Collector:
         self._look("a hook of the collection")
         with recording.saved("the preloaded modules"):
             self._preload()
+        self._constants.install()
         self._identity.close()
         self._scratch.close()
         self._collection.end()
         self._queries.close()
-        self._warm_ups.finish()
         if asked := self._queries.asked:
             log.info("the query helper answered %s", ", ".join(asked))
         self._is_over = True

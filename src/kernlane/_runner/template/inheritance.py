@@ -40,14 +40,14 @@ class Inheritance:
             self._device = f"{deed} {use}, which a fork can't use"
         return self._device
 
-    def why_unforkable(self, deed: str, *, but_for: Collection[threading.Thread] = ()) -> str | None:
+    def why_unforkable(self, deed: str) -> str | None:
         if device := self.look(deed):
             return device
         pause_openmp()
         threads = {thread.native_id: thread for thread in threading.enumerate()}
         for (kind, number), origin in self._new():
             if kind == "thread" and (thread := threads.get(number)):
-                if thread not in but_for and _package_of(thread) not in _HARMLESS_PACKAGES:
+                if _package_of(thread) not in _HARMLESS_PACKAGES:
                     return f"{origin} starts the thread {thread.name}, which a fork would lose"
             elif kind == "process" and (command := _command_of(number)):
                 return f"{origin} starts the process `{command}`, which all forks would share"

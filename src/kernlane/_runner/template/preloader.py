@@ -6,13 +6,15 @@ import sys
 from kernlane._coverage import recording
 from kernlane._devices.backends import backend_of
 from kernlane._impact.reads import SHARED
+from kernlane._jits.constants import SlowConstants
+from kernlane._jits.libraries import JITS
 from kernlane._model.errors import UsageError
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.link import Link
 from kernlane._runner.template.collection import ImportProgress
 from kernlane._runner.template.forking import serve
 from kernlane._runner.template.inheritance import Inheritance
-from kernlane._runner.template.preload import WarmUps, preload
+from kernlane._runner.template.preload import preload
 from kernlane._runner.worker.main import collect_and_work
 from kernlane._util.garbage import few_full_collections
 
@@ -35,16 +37,16 @@ def preload_and_serve(link: Link, setup: orders.Preloader, forks: socket.socket)
 
 
 def _import_all(link: Link, setup: orders.Preloader) -> messages.Message:
-    inheritance, progress, warm_ups = Inheritance(map(backend_of, link.plan.devices)), ImportProgress(link), WarmUps()
+    constants = SlowConstants(jit for jit in JITS if jit.name in setup.preload)
+    inheritance, progress = Inheritance(map(backend_of, link.plan.devices)), ImportProgress(link)
     for name in setup.preload:
         progress.begin(name)
         try:
             problem = preload(name)
         except UsageError as error:
             return messages.Stopping(error.exit_code, str(error))
-        if name == setup.preload[-1]:
-            warm_ups.finish()
-        if problem := problem or inheritance.why_unforkable("importing it", but_for=warm_ups.threads):
+        if problem := problem or inheritance.why_unforkable("importing it"):
             return messages.Unforkable(problem)
+    constants.install()
     progress.end()
     return messages.Ready()

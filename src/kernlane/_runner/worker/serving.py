@@ -52,7 +52,6 @@ class Serving:
         self._must_retire = False
         self._order = orders.Run("")
         self._answer: object = None
-        self._is_warm = False
         self._one_kernel_at_a_time = threading.Lock()
         config.stash[ACCOUNTING].lease = self._lease
         self._teardowns.listener = self
@@ -93,8 +92,7 @@ class Serving:
         self._teardowns.tear_down_for(self._following)  # A plugin may have taken the protocol over.
         finished = messages.Finished(*self._reports.conclude(order.test, self._devices))
         finished = self._cleanup.after(item.nodeid, declaration_of(item).need, finished)
-        cost, self._is_warm = Cost.so_far().since(began) if self._is_warm else None, True
-        return replace(finished, cost=cost, retiring=self._retires(item, finished))
+        return replace(finished, cost=Cost.so_far().since(began), retiring=self._retires(item, finished))
 
     def _retires(self, item: pytest.Item, finished: messages.Finished) -> bool:
         """Tests that keep an order need one process, so it goes on with them for as long as it can."""
