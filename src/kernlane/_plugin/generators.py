@@ -2,6 +2,9 @@
 
 import abc
 import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -80,6 +83,18 @@ class _TorchState(NamedTuple):
     """The seed that torch holds for the GPUs' generators, in case they don't exist yet."""
 
 
+@contextmanager
+def _no_stacks() -> Iterator[None]:
+    """torch formats the whole stack for each kind of accelerator that has not started, which takes milliseconds."""
+    own = vars(sys).get("tracebacklimit")
+    sys.tracebacklimit = 0
+    try:
+        yield
+    finally:
+        del sys.tracebacklimit
+        vars(sys).update({} if own is None else {"tracebacklimit": own})
+
+
 class Torch(Generator):
     def __init__(self, torch: Any) -> None:
         self._torch, self._seed_all = torch, torch.manual_seed
@@ -89,7 +104,8 @@ class Torch(Generator):
     def seed(self, seed: int) -> None:
         self._waiting = {}
         try:
-            self._seed_all(seed)
+            with _no_stacks():
+                self._seed_all(seed)
         except Exception as error:
             log_once(f"torch.manual_seed raised {error!r}, as it does while a test has mocked torch.cuda")
             for generator in self._all():

@@ -6,29 +6,23 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
-from kernlane._jits.warm_cache import WarmCache
 from kernlane._model.errors import ExitCode, KernlaneError
 from kernlane._os import host
-from kernlane._os.log import log, log_to
+from kernlane._os.log import log_to
 from kernlane._os.machine import as_expected
 from kernlane._os.processes import leave
 from kernlane._os.signals import OUT_OF_TIME
 from kernlane._plan import Plan, load_plan
 from kernlane._reports.secrets import masker
 from kernlane._runner.controller.child import Child, ForkServer
-from kernlane._runner.controller.dispatcher import Dispatcher, Resources
-from kernlane._runner.controller.loop import Loop
-from kernlane._runner.controller.max_workers import compiling_workers, default_workers, early_workers
-from kernlane._runner.controller.templates import FIRST_REPORTER, WORKER_COUNT
+from kernlane._runner.controller.max_workers import default_workers
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.limits import Limits
+from kernlane._runner.protocol.orders import FIRST_REPORTER, WORKER_COUNT
 from kernlane._runner.reporter.unpooled import run_unpooled
 from kernlane._runner.worker.threads import OUR_CHOICE
-from kernlane._state.collection import read_collection, store_collection
 from kernlane._state.journal import Journal
-from kernlane._util.garbage import few_full_collections
 
 
 def main(plan_file: str) -> None:
@@ -56,22 +50,16 @@ def _control(plan: Plan) -> None:
     server = ForkServer.forked(plan)
     setup = orders.Reporter(FIRST_REPORTER, env=_environment(plan, plan.request.workers or most))
     reporter = Child(plan, setup, server.forks)
+    from kernlane._runner.controller.main import control  # Only now, so that pytest starts meanwhile.
+
     opened = _await_opening(plan, reporter)
     if opened.workers == 0:
         reporter.hang_up()
         reporter.process.status()
         server.close()
         return
-    opened = replace(opened, workers=(workers := opened.workers or most))
-    log.info("up to %d workers", workers)
-    resources = _resources(plan, opened, workers)
-    dispatcher = Dispatcher(plan, opened, resources, time.monotonic())
-    with few_full_collections():
-        Loop(plan, dispatcher, server, reporter).run()
-    if resources.precompiling:
-        resources.precompiling[1].save()
-    if dispatcher.templates.learned != resources.last_collection:
-        store_collection(plan.project.state, _collected(plan), dispatcher.templates.learned)
+    workers = opened.workers or most
+    control(plan, replace(opened, workers=workers), _environment(plan, workers), server, reporter)
     leave(0)
 
 
@@ -93,24 +81,8 @@ def _await_opening(plan: Plan, reporter: Child) -> messages.Opened:
     raise KernlaneError(report.explain("pytest"))
 
 
-def _resources(plan: Plan, opened: messages.Opened, workers: int) -> Resources:
-    precompiling = None
-    if plan.compiles_ahead:
-        gpus = {(device.model, device.arch) for device in plan.devices}
-        count = compiling_workers(host.cpu_count(), host.memory_available())
-        precompiling = count, WarmCache(plan.project.state, gpus, os.environ)
-    last = read_collection(plan.project.state, _collected(plan))
-    env = _environment(plan, workers) | {WORKER_COUNT: str(workers + (precompiling[0] if precompiling else 0))}
-    return Resources(env, last, partial(early_workers, plan, opened, workers), precompiling)
-
-
 def _environment(plan: Plan, workers: int) -> dict[str, str]:
     """Suites that are ready for xdist name their ports and databases after its variables."""
     env = host.thread_environment(host.cpu_count(), workers, os.environ)
     env[OUR_CHOICE] = env["OMP_NUM_THREADS"] if os.environ.keys().isdisjoint(host.THREAD_VARIABLES) else ""
     return {**env, WORKER_COUNT: str(workers), "PYTEST_XDIST_TESTRUNUID": plan.scratch.name}
-
-
-def _collected(plan: Plan) -> list[str]:
-    """With a stand-in for the device, the same paths may collect another way."""
-    return [*plan.paths, *map(str, plan.request.compile_only)]

@@ -17,7 +17,7 @@ from kernlane._runner.controller.listing import Listing
 from kernlane._runner.controller.passes import Pass
 from kernlane._runner.controller.precompile import PrecompilePass
 from kernlane._runner.controller.sharing import WaitNotices, note_use
-from kernlane._runner.controller.templates import FIRST_REPORTER, Template, Templates
+from kernlane._runner.controller.templates import Template, Templates
 from kernlane._runner.controller.testing import TestPass
 from kernlane._runner.controller.worker import Worker
 from kernlane._runner.controller.workers import Workers
@@ -64,7 +64,7 @@ class Dispatcher:
         self._resources, self._limits, self._now, self._wall_time = resources, Limits.of(plan.request), now, 0.0
         self._actions: list[Action] = []
         self._do = do = self._actions.append
-        numbers, isolate = itertools.count(FIRST_REPORTER + 1), plan.isolate != "none"
+        numbers, isolate = itertools.count(orders.FIRST_REPORTER + 1), plan.isolate != "none"
         self.templates = Templates(plan, opened, resources.env, resources.last_collection, numbers, do)
         self._workers = Workers(self._limits, do, self.templates.tell_the_reporter)
         scheduler = Scheduler(plan.devices, opened.workers or 1, numbers, isolate=isolate, keep_order=opened.keep_order)

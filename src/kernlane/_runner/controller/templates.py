@@ -19,11 +19,8 @@ from kernlane._runner.controller.worker import View, Worker
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.protocol.limits import Limits
+from kernlane._runner.protocol.orders import FIRST_REPORTER, WORKER_COUNT
 from kernlane._state.collection import LastCollection
-
-WORKER_COUNT = "PYTEST_XDIST_WORKER_COUNT"
-FIRST_REPORTER = 0
-"""The number of the reporter that is started before there is a dispatcher."""
 
 
 class Template(Peer):

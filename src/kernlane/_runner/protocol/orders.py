@@ -12,6 +12,9 @@ from kernlane._plan import Role
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.protocol.messages import Location, Transcript
 
+FIRST_REPORTER = 0
+"""The number of the reporter that is started before there is a dispatcher."""
+WORKER_COUNT = "PYTEST_XDIST_WORKER_COUNT"
 DUMP_STACKS = signal.SIGRTMAX - 1
 
 # To a template, which forks a process for each
