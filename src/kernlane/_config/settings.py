@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from kernlane._config import state_folder
 from kernlane._config.toml import Bytes, Count, Function, Ids, PathName, Paths, Phrases, Share, Variable, read_table
@@ -35,6 +35,9 @@ class EnvironmentSettings:
 
 @dataclass(frozen=True)
 class BuildSettings:
+    backend: Literal["auto", "cmake", "pip", "command", "none"] = "auto"
+    command: tuple[str, ...] = ()
+    ctest: bool = False
     source: PathName = PathName(".")
     required_paths: Paths = Paths(())
     defines: Mapping[str, str | bool | int] = field(default_factory=dict)

@@ -90,6 +90,7 @@ class Configuration:
         self.build_type = flavour.type or project.settings.build.type
         self.env = _environment()
         self.defines = {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON"}
+        self.defines |= {"BUILD_TESTING": "ON"} if project.settings.build.ctest else {}
         for name, value in project.settings.build.defines.items():
             self.defines[name] = ("ON" if value else "OFF") if isinstance(value, bool) else str(value)
         self._folder = folder
