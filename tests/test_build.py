@@ -16,12 +16,17 @@ def edit(project, name, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+def build_log(project):
+    return (project.root / ".kernlane/build/plain/build.log").read_text()
+
+
 def test_builds_are_incremental_and_each_flavour_has_its_own(project):
     project.write(NATIVE)
-    run = project.run().expect(0, "Building CXX")
+    run = project.run().expect(0, "building with CMake")
+    assert ("Building CXX" in run.output, "Building CXX" in build_log(project)) == (False, True)
     assert ".kernlane/build/plain/" in run.results["native_modules"]["demo/libdemo.so"]
-    project.kernlane("build", "--coverage").expect(0, "Building CXX", "build/coverage")
-    project.run().expect(0, "no work to do")
+    project.kernlane("build", "--coverage").expect(0, "building with CMake", "build/coverage")
+    project.run().expect(0, "the plain build is up to date")
     edit(project, "csrc/demo.cpp", "42", "43")
     project.run("--no-build").expect(0)
     project.run().expect(1, "assert 43 == 42")
@@ -116,9 +121,11 @@ def test_all_missing_required_paths_are_listed_before_configuring(project):
 def test_defines_reach_cmake_and_do_not_linger(project):
     project.write({**NATIVE, "pyproject.toml": "[tool.kernlane.build]\ndefines = {FAST = true, NAME = 'a b'}"})
     edit(project, "CMakeLists.txt", "add_library", 'message(STATUS "got <${FAST}> <${NAME}>")\nadd_library')
-    project.kernlane("build").expect(0, "got <ON> <a b>")
+    project.kernlane("build").expect(0)
+    assert "got <ON> <a b>" in build_log(project)
     project.write({"pyproject.toml": ""})
-    project.kernlane("build").expect(0, "got <> <>")
+    project.kernlane("build").expect(0)
+    assert "got <> <>" in build_log(project)
 
 
 @needs("ccache")
@@ -132,7 +139,7 @@ def test_ccache_is_used(project):
 def test_runs_that_start_at_once_build_once(project):
     project.write(NATIVE)
     runs = [started.finish().expect(0) for started in [project.start("run", "--out", name) for name in "ab"]]
-    assert sum("Building CXX" in run.output for run in runs) == 1
+    assert sum("building with" in run.output for run in runs) == 1
 
 
 def test_a_rebuild_does_not_disturb_a_run_under_way(project):
@@ -150,7 +157,7 @@ def test_a_rebuild_does_not_disturb_a_run_under_way(project):
     first = project.start("run", "test_slow.py")
     project.wait_for("started")
     edit(project, "csrc/demo.cpp", "42", "43")
-    project.kernlane("build").expect(0, "Building CXX")
+    project.kernlane("build").expect(0, "building with")
     project.kernlane("clean").expect(4, "a run is using")
     project.tell("rebuilt")
     first.finish().expect(0)

@@ -11,6 +11,7 @@ from kernlane._build.backends.backend import PREFIX, Flavour
 from kernlane._build.backends.cmake import CMakeBackend
 from kernlane._build.backends.databases import inputs_in_ninja_log
 from kernlane._build.backends.scikit_build import ScikitBuildBackend
+from kernlane._build.log import BuildLog
 from kernlane._config.settings import project_at
 from samples import NATIVE, SCIKIT_BUILD
 
@@ -60,7 +61,7 @@ def test_a_flavours_flags_reach_the_tools_and_a_change_to_them_rebuilds(project,
     backend, folder = backend_for(project_at(project.root)), tmp_path / "build"
     for name in ("early", "late"):
         flavour = Flavour(compile_flags=(f"-DNAME={name}",), link_flags=(f"-Wl,--defsym,alias_of_{name}={name}",))
-        backend.build(flavour, folder, tmp_path / name)
+        backend.build(flavour, folder, tmp_path / name, BuildLog(tmp_path / "log"))
         symbols = subprocess.check_output(["nm", "-D", tmp_path / name / PREFIX / "demo/libdemo.so"], text=True)
         assert f"alias_of_{name}" in symbols
     assert backend.objects(folder) == {folder / "CMakeFiles/demo.dir/csrc/demo.cpp.o": project.root / "csrc/demo.cpp"}

@@ -78,7 +78,7 @@ def test_cmake_files_in_a_subfolder_and_submodules(project):
     (project.root / "CMakeLists.txt").unlink()
     init(project).expect(0, "what only setup.py requires")
     settings = load_project(project.root).settings
-    assert (settings.build.source, settings.build.required_paths) == ("csrc", ("third/a",))
+    assert (settings.build.source, settings.build.required_paths) == ("csrc", ())
     assert settings.requirements[-2:] == ("-r", "tests/requirements.txt")
     assert project.run("tests", "--coverage").expect(0).covered >= project.marked_lines("hit")
 

@@ -1,26 +1,27 @@
 """From a project to a stage, safely beside other runs."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from kernlane._build.backends import backend_for
 from kernlane._build.backends.backend import Backend, Flavour
-from kernlane._build.layout import plan_layout
+from kernlane._build.freshness import Receipt, fingerprint, read_receipt
+from kernlane._build.layout import plain_copies, plan_layout
+from kernlane._build.log import BuildLog
+from kernlane._build.sources import empty_submodules, project_files
 from kernlane._build.stage import Stage, make_stage
 from kernlane._config.settings import Project
 from kernlane._model.errors import BuildError
 from kernlane._os.files import locked, remove, remove_unused
 from kernlane._os.log import log
-from kernlane._util.text import say
+from kernlane._util.text import format_duration, say
 
-
-def is_buildable(project: Project) -> bool:
-    return backend_for(project) is not None
+_VARIANT = "KERNLANE_VARIANT"
 
 
 def was_built(project: Project, flavour: str) -> bool:
-    return (project.state / "build" / flavour / "installed").is_dir()
+    return (_home(project, flavour) / "installed").is_dir()
 
 
 @contextmanager
@@ -32,43 +33,89 @@ def staged(
     records: Callable[[Backend, Path], list[Path]] | None = None,
 ) -> Iterator[Stage]:
     """Build, and hold the result inside the block. `records` picks the build folder's files to keep with it."""
-    project = backend.project
-    home = project.state / "build" / flavour.name
-    build_folder, installed, stages = home / backend.folder_name, home / "installed", home / "stages"
+    build = _Build(backend, flavour)
     if rebuild:
-        _check_required_paths(project)
-    stages.mkdir(parents=True, exist_ok=True)
+        _check_required_paths(backend.project)
+    (stages := build.home / "stages").mkdir(parents=True, exist_ok=True)
     with ExitStack() as holding:
-        with locked(home, waiting=f"waiting for another run's build in {home}"):
-            if rebuild:
-                say(f"building in {build_folder.relative_to(project.root)}")
-                _refresh(backend, flavour, build_folder, installed)
-            layout = plan_layout(backend, installed, build_folder)
-            kept = records(backend, build_folder) if records else []
-            stage = make_stage(project.root, layout, build_folder, backend.compiler(build_folder), kept, stages)
+        with locked(build.home, waiting=f"waiting for another run's build in {build.home}"):
+            receipt = build.refresh() if rebuild else build.last()
+            layout = plan_layout(backend, build.installed, build.folder, receipt.copies)
+            kept = records(backend, build.folder) if records else []
+            compiler, made_at = backend.compiler(build.folder), build.installed.stat().st_mtime
+            stage = make_stage(backend.project.root, layout, build.folder, compiler, made_at, kept, stages)
             holding.enter_context(locked(stage.folder, shared=True))
             remove_unused(stages)
         log.info(
             "build: %s is %s, and has the libraries: %s",
-            build_folder,
+            build.folder,
             "up to date" if rebuild else "taken as it is, for --no-build",
             ", ".join(layout.libraries) or "none",
         )
         yield stage
 
 
-def _refresh(backend: Backend, flavour: Flavour, build_folder: Path, installed: Path) -> None:
-    """Install into an empty folder, so that a file which the project no longer installs is gone."""
-    draft = installed.with_name("installing")
-    remove(draft)
-    draft.mkdir()
-    latest = backend.project.state / "build" / "latest"
-    if latest.exists() and latest.read_text() != flavour.name:
-        backend.remove_outside_outputs(build_folder)
-    latest.write_text(flavour.name)
-    backend.build(flavour, build_folder, draft)
-    remove(installed)
-    draft.rename(installed)
+def _home(project: Project, flavour: str) -> Path:
+    """Lanes that differ in their Python, their requirements or their variables would undo each other's builds."""
+    return project.state / "build" / "-".join(filter(None, [flavour, os.environ.get(_VARIANT)]))
+
+
+class _Build:
+    """One flavour's folder. The caller holds its lock."""
+
+    def __init__(self, backend: Backend, flavour: Flavour) -> None:
+        self._backend, self._flavour, self._project = backend, flavour, backend.project
+        self.home = _home(backend.project, flavour.name)
+        self.folder, self.installed = self.home / backend.folder_name, self.home / "installed"
+        self._receipt = self.home / "receipt.json"
+
+    def last(self) -> Receipt:
+        """A build that release 0.1.0 made has no receipt."""
+        files = project_files(self._project)
+        return read_receipt(self._receipt) or Receipt("", plain_copies(self._project, self.installed, files))
+
+    def refresh(self) -> Receipt:
+        files = project_files(self._project)
+        wanted, receipt = fingerprint(self._project, self._flavour, files), read_receipt(self._receipt)
+        self._take_turn()
+        is_the_same = receipt and receipt.fingerprint == wanted and self.installed.is_dir()
+        if receipt and is_the_same and self._backend.is_current(self.folder):
+            say(f"the {self._flavour.name} build is up to date")
+            return receipt
+        if receipt:
+            Receipt("", receipt.copies).write(self._receipt)  # A failed build may leave its folder in any state.
+        say(f"building with {self._backend.describe()} in {os.path.relpath(self.folder)}")
+        seconds = self._install()
+        (receipt := Receipt(wanted, plain_copies(self._project, self.installed, files))).write(self._receipt)
+        say(f"the build took {format_duration(seconds)}")
+        return receipt
+
+    def _take_turn(self) -> None:
+        latest = self.home.with_name("latest")
+        if latest.exists() and latest.read_text() == self.home.name:
+            return
+        if latest.exists():
+            self._backend.remove_outside_outputs(self.folder)
+        latest.write_text(self.home.name)
+
+    def _install(self) -> float:
+        """Into an empty folder, so that a file which the project no longer installs is gone."""
+        remove(draft := self.installed.with_name("installing"))
+        draft.mkdir()
+        build_log = BuildLog(self.home / "build.log")
+        try:
+            self._backend.build(self._flavour, self.folder, draft, build_log)
+        except BuildError as error:
+            raise BuildError("\n".join([str(error), *self._likely_causes()])) from error
+        remove(self.installed)
+        draft.rename(self.installed).touch()
+        return build_log.seconds
+
+    def _likely_causes(self) -> Iterator[str]:
+        if empty := empty_submodules(self._project.root):
+            yield f"These submodules are empty: {', '.join(empty)}. Run `git submodule update --init --recursive`."
+        if missing := self._backend.missing_requirements():
+            yield f"Of build-system.requires, this Python lacks: {', '.join(missing)}."
 
 
 def _check_required_paths(project: Project) -> None:

@@ -2,12 +2,16 @@
 
 import filecmp
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from importlib.machinery import EXTENSION_SUFFIXES
+from itertools import takewhile
 from pathlib import Path
 
 from kernlane._build.backends.backend import PREFIX, Backend
+from kernlane._build.packages import NOT_THE_PRODUCT, homes_of
+from kernlane._config.settings import Project
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Layout:
     """The import root, relative to the project: ``src``, say, or ``.``."""
     built: dict[Path, Path]
     sources: dict[Path, Path]
+    beside: dict[Path, Path] = field(default_factory=dict)
+    """What the build puts into the project outside its packages, by the path from the project's root."""
 
     @property
     def names(self) -> list[str]:
@@ -27,40 +33,73 @@ class Layout:
 
     @property
     def libraries(self) -> list[str]:
-        return sorted(str(path) for path in self.built if ".so" in path.suffixes)
+        return sorted(str(path) for path in (*self.built, *self.beside) if ".so" in path.suffixes)
 
 
-def plan_layout(backend: Backend, installed: Path, build_folder: Path) -> Layout:
-    root, homes = backend.project.root, _homes(backend)
-    built = {_import_path(file.relative_to(installed), homes): file for file in _files(installed)}
-    if not any(path.suffix == ".so" for path in built):
+def plan_layout(backend: Backend, installed: Path, build_folder: Path, copies: Mapping[str, str]) -> Layout:
+    """`copies` are the `plain_copies` when the build was made. The stage has the project's files of today instead."""
+    root, homes = backend.project.root, homes_of(backend.project)
+    built, beside, sources = {}, {}, {}
+    for file in _files(installed):
+        name = file.relative_to(installed)
+        if (path := _import_path(name, homes)) is None:
+            beside[("/" / name).relative_to(root)] = file
+        elif str(name) not in copies:
+            built[path] = file
+        elif (source := root / copies[str(name)]).exists():
+            sources[path] = source
+    if backend.may_install_nothing and not any(path.suffix == ".so" for path in (*built, *beside)):
         built |= _uninstalled_extensions(build_folder, homes)
-    tops = {path.parts[0] for path in built}
-    packages = {top: home for home in reversed(homes) for top in tops if _is_package(home / top)}
-    sources = {path: twin for path, file in built.items() if (twin := _twin(path, file, homes))}
-    if not backend.installs_whole_packages:
-        sources |= _package_files(packages, built)
-    home = next((home for home in homes if home in packages.values()), root)
-    return Layout(home.relative_to(root), {p: file for p, file in built.items() if p not in sources}, sources)
+    tops = {path.parts[0] for path in (*built, *sources)}
+    packages = {top: home / top for home in reversed(homes) for top in tops if _is_package(home / top)}
+    home = next((home for home in homes if any(folder.parent == home for folder in packages.values())), root)
+    packages |= {path.parts[0]: file.parent for path, file in sources.items() if path.parts[1:] == ("__init__.py",)}
+    return Layout(home.relative_to(root), built, _package_files(packages, built) | sources, beside)
 
 
-def _homes(backend: Backend) -> list[Path]:
-    """The folders in which the project may keep its packages."""
-    root = backend.project.root
-    homes = [*backend.package_homes(), root / "src", root / "python", root]
-    return [home for home in dict.fromkeys(homes) if home.is_dir() and home.resolve().is_relative_to(root)]
+def plain_copies(project: Project, installed: Path, files: Iterable[str]) -> dict[str, str]:
+    """For each installed file that is only a copy, by its path below `installed`, the name of the project's own.
+
+    A project may install a folder under another name, so the file whose path ends most like the copy's is taken.
+    """
+    namesakes = defaultdict(list)
+    for name in files:
+        namesakes[name.rpartition("/")[2]].append(name)
+    copies = {}
+    for file in _files(installed):
+        likeliest = sorted(namesakes[file.name], key=lambda name: (-_shared_ending(file, Path(name)), len(name)))
+        if not file.stat().st_size:  # Any empty file would match.
+            likeliest = [name for name in likeliest if _shared_ending(file, Path(name)) > 1]
+        if twin := next((name for name in likeliest if _are_alike(project.root / name, file)), None):
+            copies[str(file.relative_to(installed))] = twin
+    return copies
 
 
-def _import_path(installed: Path, homes: list[Path]) -> Path:
-    """Where a file belongs below the import root, from its path below the build's destination."""
+def _shared_ending(one: Path, other: Path) -> int:
+    pairs = zip(reversed(one.parts), reversed(other.parts), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _are_alike(source: Path, copy: Path) -> bool:
+    return source.is_file() and filecmp.cmp(source, copy, shallow=False)
+
+
+def _import_path(installed: Path, homes: list[Path]) -> Path | None:
+    """Where a file belongs below the import root, from its path below the build's destination.
+
+    ``None`` for one that goes into the project, and that is neither a module nor in a package.
+    """
     parts = installed.parts
     for index in reversed(range(len(parts) - 1)):
         if parts[index] in ("site-packages", "dist-packages"):
             return Path(*parts[index + 1 :])
     if parts[0] == PREFIX:
         return Path(*parts[1:])
-    absolute = "/" / installed
-    return next((absolute.relative_to(home) for home in homes if absolute.is_relative_to(home)), installed)
+    if not (home := next((home for home in homes if ("/" / installed).is_relative_to(home)), None)):
+        return installed
+    top = (path := ("/" / installed).relative_to(home)).parts[0]
+    is_imported = _is_package(home / top) or (_is_module(path) and top not in NOT_THE_PRODUCT)
+    return path if is_imported or top == "bin" else None
 
 
 def _uninstalled_extensions(build_folder: Path, homes: list[Path]) -> dict[Path, Path]:
@@ -77,18 +116,12 @@ def _uninstalled_extensions(build_folder: Path, homes: list[Path]) -> dict[Path,
 def _package_files(packages: dict[str, Path], built: dict[Path, Path]) -> dict[Path, Path]:
     """The packages' own files, less those that the build replaces, such as a stale extension built in place."""
     extensions = {_without_suffixes(path) for path in built if path.suffix == ".so"}
-    files = {file.relative_to(home): file for top, home in packages.items() for file in _files(home / top)}
+    files = {top / file.relative_to(folder): file for top, folder in packages.items() for file in _files(folder)}
     return {
         path: file
         for path, file in files.items()
         if path not in built and not (path.suffix == ".so" and _without_suffixes(path) in extensions)
     }
-
-
-def _twin(path: Path, file: Path, homes: list[Path]) -> Path | None:
-    """The Python source of which an installed file is a plain copy."""
-    candidates = (home / path for home in homes if path.suffix == ".py")
-    return next((twin for twin in candidates if twin.is_file() and filecmp.cmp(twin, file, shallow=False)), None)
 
 
 def _is_package(folder: Path) -> bool:

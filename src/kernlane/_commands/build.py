@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from kernlane._build.backends import backend_for
 from kernlane._build.backends.backend import Flavour
-from kernlane._build.builder import is_buildable, staged, was_built
+from kernlane._build.builder import staged, was_built
 from kernlane._build.stage import Stage
 from kernlane._config.settings import Project
 from kernlane._coverage import instrument
-from kernlane._coverage.native import InstrumentedBuild
+from kernlane._coverage.instrument import InstrumentedBuild
 from kernlane._model.errors import ExitCode, UsageError
 from kernlane._os.log import log
 from kernlane._os.signals import Interruptions
@@ -28,10 +28,10 @@ class Built:
 
 
 def build(project: Project, *, coverage: bool) -> int:
-    if not is_buildable(project):
+    if not backend_for(project):
         raise UsageError(
-            f"there is nothing to build: {project.root} has no CMakeLists.txt. "
-            "If a subfolder has, set tool.kernlane.build.source."
+            f"there is nothing to build: {project.root} has no CMakeLists.txt, and declares no extension. "
+            "If it has native code, set tool.kernlane.build.source or tool.kernlane.build.command."
         )
     project.create_state()
     with (
@@ -48,20 +48,27 @@ def build(project: Project, *, coverage: bool) -> int:
 def building(project: Project, *, coverage: bool, rebuild: bool = True) -> Iterator[Built]:
     """Hold the project's build inside the block. Without `rebuild`, that is the last one, if there was one."""
     name = "coverage" if coverage else "plain"
-    if not (backend := backend_for(project)):
-        log.info("build: none, since %s has no build system", project.root)
-        yield Built()
-    elif not rebuild and not was_built(project, name):
-        say(f"there is no earlier {name} build, so the tests import whatever is installed")
+    backend = backend_for(project)
+    if not rebuild and backend and was_built(project, name):
+        say(f"--no-build: the tests import the last {name} build, with today's Python files")
+    elif not rebuild:
+        say(f"--no-build: there is no earlier {name} build, so the tests import whatever is installed")
         log.info("build: none, since --no-build finds no earlier %s build", name)
+        backend = None
+    elif not backend:
+        log.info("build: none, since %s has no build system", project.root)
+    if not backend:
         yield Built()
     elif not coverage:
         with staged(backend, Flavour(name), rebuild=rebuild) as stage:
             yield Built(stage)
     else:
         instruments = instrument.prepare_instruments(project.state / "build")
-        flavour = Flavour(name, instrument.BUILD_TYPE, instrument.COMPILE_FLAGS, instruments.link_flags)
+        flavour = Flavour(name, instrument.COMPILE_FLAGS, instruments.link_flags)
         with staged(backend, flavour, rebuild=rebuild, records=instrument.records) as stage:
             yield Built(
-                stage, InstrumentedBuild(backend, stage.build_folder, stage.records, stage.compiler, instruments.hub)
+                stage,
+                InstrumentedBuild(
+                    backend, stage.build_folder, stage.records, stage.compiler, instruments.hub, stage.made_at
+                ),
             )

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 _MAGIC = 0x67636461
 _FUNCTION = 0x01000000
 _COUNTERS = 0x01A10000
+_MOST_RUNS = 2**52
 _WORDS = struct.Struct("=Ii")
 
 
@@ -33,6 +34,11 @@ class Counts:
 
     def __bool__(self) -> bool:
         return any(map(any, self._functions.values()))
+
+    @property
+    def is_possible(self) -> bool:
+        """No run lasts long enough for more. Such a count has been overwritten, or has gone below zero."""
+        return all(max(counters, default=0) < _MOST_RUNS for counters in self._functions.values())
 
     def executed(self) -> set[bytes]:
         """A key for each function that ran, by which `function_records` finds it."""

@@ -15,10 +15,20 @@ from kernlane._os.files import locked
 _HERE = Path(__file__).parent
 _SOURCES = ("hub.c", "shim.c")
 
-BUILD_TYPE = "Debug"
-"""Optimisation merges and drops lines."""
-COMPILE_FLAGS = ("--coverage", "-fprofile-update=atomic")
-"""Without atomic updates, threads lose counts."""
+COMPILE_FLAGS = ("--coverage", "-fprofile-update=atomic", "-O0", "-fno-lto", "-U_FORTIFY_SOURCE")
+"""Without atomic updates, threads lose counts. Optimisation merges and drops lines, and fortifying needs it."""
+
+
+@dataclass(frozen=True)
+class InstrumentedBuild:
+    backend: Backend
+    folder: Path
+    records: Path
+    """Holds copies of the files that `instrument.records` picked, laid out as in `folder`."""
+    compiler: str
+    hub: Path
+    made_at: float
+    """When the build ended, by the file system's clock."""
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from kernlane._config.settings import CoverageSettings
+from kernlane._coverage.gaps import Gaps, never_compiled
+from kernlane._coverage.instrument import InstrumentedBuild
 from kernlane._coverage.lines import Lines
-from kernlane._coverage.native import InstrumentedBuild, NativeCoverage
+from kernlane._coverage.native import NativeCoverage
 from kernlane._coverage.objects import Objects
 from kernlane._coverage.scope import Scope
 from kernlane._impact import mapping, reads
@@ -26,10 +28,10 @@ class Measurement:
         self, folder: Path, scope: Scope, staged: Mapping[Path, Path], build: InstrumentedBuild | None
     ) -> None:
         self._folder = folder
-        self._scope = scope
+        self._scope = scope.with_installed(staged.values())
         self._staged = staged
         self._build = build
-        self._gaps: list[str] = []
+        self._gaps = Gaps()
         self._native = NativeCoverage(folder, build, self._gaps) if build else None
         for name in ("python", "gcda", "unsaved", "reads"):
             (folder / name).mkdir(parents=True)
@@ -59,16 +61,18 @@ class Measurement:
         if self._native:
             self._native.absorb()
 
-    def gather(self) -> tuple[Lines, list[str]]:
-        """The merged lines, and a sentence for each part that was lost or damaged."""
+    def gather(self) -> tuple[Lines, Gaps]:
+        """The merged lines, and what they lack."""
         from kernlane._coverage import python  # It imports coverage.py, which would delay the start of every run.
 
         lines = python.gather(self._folder, self._scope, self._staged, self._gaps)
         if self._native:
             lines |= self._native.gather(self._scope)
+        else:
+            self._gaps.unmeasured |= never_compiled(self._scope.native_files.values(), has_a_build=False)
         for word in (self._folder / "unsaved").iterdir():
-            self._gaps.append(word.read_text(encoding="utf-8") or f"the lines of process {word.name} are lost")
-        return lines, sorted(set(self._gaps))
+            self._gaps.losses.append(word.read_text(encoding="utf-8") or f"the lines of process {word.name} are lost")
+        return lines, self._gaps
 
     def dependencies(self, files: Collection[str]) -> dict[str, list[str]]:
         """After `gather`: for each test file that had processes of its own, which of the project's `files` it needs."""

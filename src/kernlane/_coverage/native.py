@@ -7,12 +7,13 @@ import shlex
 import shutil
 import subprocess
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane._build.backends.backend import Backend
+from kernlane._coverage.audit import Audit
+from kernlane._coverage.gaps import Gaps
 from kernlane._coverage.gcda import Counts
 from kernlane._coverage.gcovr import run_gcovr
+from kernlane._coverage.instrument import InstrumentedBuild
 from kernlane._coverage.lines import Lines, add_lines
 from kernlane._coverage.scope import Scope
 from kernlane._impact.reads import SHARED
@@ -20,21 +21,15 @@ from kernlane._model.errors import MissingError
 from kernlane._os import host
 from kernlane._os.files import remove
 
-
-@dataclass(frozen=True)
-class InstrumentedBuild:
-    backend: Backend
-    folder: Path
-    records: Path
-    """Holds copies of the files that `instrument.records` picked, laid out as in `folder`."""
-    compiler: str
-    hub: Path
+NO_COUNTS = "no C++ counts arrived: the tests ran none of this build's native code"
+_IMPOSSIBLE = "its counts can't be true, as after a longjmp or a write to stray memory"
+_NEGATIVE_HITS = re.compile(r"^(?:\(WARNING\) )?(.+?):\d+: Ignoring negative hits in: +(?!branch|call)", re.MULTILINE)
 
 
 class NativeCoverage:
     """Count files never touch the build folder, so no earlier run's counts can leak in."""
 
-    def __init__(self, folder: Path, build: InstrumentedBuild, gaps: list[str]) -> None:
+    def __init__(self, folder: Path, build: InstrumentedBuild, gaps: Gaps) -> None:
         self._flushes = folder / "gcda"
         self._work = folder / "objects"
         self.build = build
@@ -43,6 +38,7 @@ class NativeCoverage:
         self._gcov = gcov_for(build.compiler) if self._notes else []
         self._counts: dict[Path, Counts] = {}
         self._untouched: dict[Path, bytes] = {}
+        self._impossible: set[Path] = set()
         self.executed: dict[str, dict[Path, set[bytes]]] = defaultdict(lambda: defaultdict(set))
         """The functions that ran, by the owner of the process and then by object."""
 
@@ -56,10 +52,22 @@ class NativeCoverage:
         self.absorb()
         self._absorb(self._flushes / "direct", SHARED)
         for flush in self._flushes.glob("*.part"):
-            self._gaps.append(f"process {flush.name.partition('-')[0]} was killed while it wrote C++ counts")
+            self._gaps.losses.append(f"process {flush.name.partition('-')[0]} was killed while it wrote C++ counts")
         if self._notes and not self._counts:
-            self._gaps.append("no C++ counts arrived: the tests ran none of this build's native code")
-        return self._read_with_gcovr(scope) if self._notes else {}
+            self._gaps.losses.append(NO_COUNTS)
+        audit = Audit(self.build, scope)
+        lines, negative = self._read_with_gcovr(scope, audit) if self._notes else ({}, [])
+        sources = {
+            each.with_suffix(".gcno"): source for each, source in self.build.backend.objects(self.build.folder).items()
+        }
+        doubtful = (
+            *negative,
+            *(sources[path] for note in self._impossible if (path := self.build.folder / note) in sources),
+        )
+        self._gaps.unmeasured |= audit.unmeasured(lines) | dict.fromkeys(
+            filter(None, map(audit.name_of, doubtful)), _IMPOSSIBLE
+        )
+        return {name: counts for name, counts in lines.items() if counts}
 
     def _absorb(self, flush: Path, owner: str) -> None:
         folder = flush / self.build.folder.relative_to("/")
@@ -73,34 +81,42 @@ class NativeCoverage:
                     self._untouched[note] = data
                     continue
                 self.executed[owner][note] |= counts.executed()
-                if self._counts.setdefault(note, counts) is not counts:
+                if not counts.is_possible:
+                    self._impossible.add(note)
+                elif self._counts.setdefault(note, counts) is not counts:
                     self._counts[note].add(counts)
             except ValueError as error:
-                self._gaps.append(f"a count file for {note.with_suffix('')} is left out: {error}")
+                self._gaps.losses.append(f"a count file for {note.with_suffix('')} is left out: {error}")
 
-    def _read_with_gcovr(self, scope: Scope) -> Lines:
-        for note in self._notes:
-            (self._work / note).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.build.records / note, self._work / note)
+    def _read_with_gcovr(self, scope: Scope, audit: Audit) -> tuple[Lines, list[str]]:
+        """The lines, and the files in which gcov has worked out a count below zero."""
+        self._work.mkdir()
+        for number, note in enumerate(self._notes):
+            # gcovr passes over an object that never ran if one in another folder has the same name.
+            shutil.copyfile(self.build.records / note, own := self._work / f"{number}-{note.name}")
             if note in self._counts:
-                (self._work / note).with_suffix(".gcda").write_bytes(bytes(self._counts[note]))
+                own.with_suffix(".gcda").write_bytes(bytes(self._counts[note]))
         report = self._work / "gcovr.json"
-        run_gcovr(
+        copy = self.build.backend.copy_of_the_project(self.build.folder)
+        places = {*scope.sources, *(copy / source.relative_to(scope.root) for source in scope.sources if copy)}
+        places |= {path.parent for path in scope.native_files if places.isdisjoint(path.parents)}
+        said = run_gcovr(
             *("--root", str(scope.root), "--gcov-executable", shlex.join(self._gcov), "-j", str(host.cpu_count())),
-            *(f"--filter={re.escape(str(source))}" for source in scope.sources),
+            *(f"--filter={re.escape(str(source))}" for source in places),
             *("--gcov-object-directory", str(self._work), "--merge-mode-functions", "separate"),
             "--gcov-ignore-errors=source_not_found",  # nvcc deletes the sources that it generates.
             "--gcov-suspicious-hits-threshold=0",  # A kernel's inner loop does run 2**32 times.
-            "--gcov-ignore-parse-errors=negative_hits.warn_once_per_file",
+            "--gcov-ignore-parse-errors=negative_hits.warn",
             *("--json", str(report), str(self._work)),
         )
         lines: Lines = {}
         for file in json.loads(report.read_bytes())["files"]:
-            if name := scope.name_of(scope.root / file["file"]):
+            if name := audit.name_of(file["file"]):
+                lines.setdefault(name, {})
                 for line in file["lines"]:
                     if not line.get("gcovr/excluded"):
                         add_lines(lines, {name: {line["line_number"]: line["count"]}})
-        return lines
+        return lines, _NEGATIVE_HITS.findall(said)
 
 
 def gcov_for(compiler: str) -> list[str]:

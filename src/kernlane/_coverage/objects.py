@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernlane._coverage.gcda import function_records
-from kernlane._coverage.native import InstrumentedBuild, NativeCoverage
+from kernlane._coverage.instrument import InstrumentedBuild
+from kernlane._coverage.native import NativeCoverage
 
 _DATA = frozenset("BCDGRS")
 _OPENS = re.compile(r"(f|fre|p)?open(at)?(64)?$|system$|.*basic_(i?fstream|filebuf)")

@@ -8,15 +8,16 @@ from pathlib import Path
 import coverage
 from coverage.exceptions import CoverageException
 
+from kernlane._coverage.gaps import Gaps
 from kernlane._coverage.lines import Lines
 from kernlane._coverage.scope import Scope
 from kernlane._model.errors import CoverageError
 
 
-def gather(folder: Path, scope: Scope, sources: Mapping[Path, Path], gaps: list[str]) -> Lines:
+def gather(folder: Path, scope: Scope, sources: Mapping[Path, Path], gaps: Gaps) -> Lines:
     """`sources` leads from staged files back to the project's. What can't be read is added to `gaps`."""
     executed: dict[str, set[int]] = defaultdict(set)
-    for file, numbers in _recorded(folder / "python", gaps):
+    for file, numbers in _recorded(folder / "python", gaps.losses):
         executed[str(sources.get(Path(file), Path(file)).resolve())].update(numbers)
     analyser = _analyser(scope.root)
     analyser.get_data().add_lines(executed)
@@ -26,7 +27,7 @@ def gather(folder: Path, scope: Scope, sources: Mapping[Path, Path], gaps: list[
             try:
                 _, statements, _, missing, _ = analyser.analysis2(str(path))
             except (CoverageException, SyntaxError, ValueError) as error:
-                gaps.append(f"{name} is left out: {error}")
+                gaps.unmeasured[name] = f"it can't be read as Python: {error}"
                 continue
             if statements:
                 lines[name] = dict.fromkeys(statements, 1) | dict.fromkeys(missing, 0)

@@ -179,6 +179,8 @@ class CoverageSummary:
 
     languages: Mapping[str, LineTotals]
     gaps: tuple[str, ...] = ()
+    unmeasured: Mapping[str, str] = field(default_factory=dict)
+    """The reason for each file in scope that the totals lack, or have wrong. `gaps` names them too."""
 
     @property
     def overall(self) -> LineTotals:

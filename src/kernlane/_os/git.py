@@ -60,6 +60,21 @@ def untracked(root: Path) -> list[str]:
     )
 
 
+def listing(root: Path) -> dict[str, bool]:
+    """Whether git tracks it, for each file that git does not ignore. An inner repository is one entry."""
+    entries = git(root, "ls-files", "--cached", "--others", "--exclude-standard", "-t", "-z").split("\0")
+    return {entry[2:]: not entry.startswith("?") for entry in entries if entry}
+
+
+def submodules(root: Path) -> list[str]:
+    try:
+        entries = git(root, "ls-files", "--stage", "-z").split("\0")
+    except GitError as error:
+        log.info("%s has no submodules: %s", root, error)
+        return []
+    return [entry.partition("\t")[2] for entry in entries if entry.startswith("160000")]
+
+
 def files(root: Path) -> set[str]:
     """Those of the project that git does not ignore."""
-    return set(filter(None, git(root, "ls-files", "--cached", "--others", "--exclude-standard", "-z").split("\0")))
+    return set(listing(root))

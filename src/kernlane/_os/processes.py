@@ -77,13 +77,19 @@ class KeptProcess:
 
 
 def start(
-    command: Sequence[str], env: Mapping[str, str], *, output: int | None = None, alarms: Alarms = ()
+    command: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    output: int | None = None,
+    alarms: Alarms = (),
+    folder: Path | None = None,
 ) -> KeptProcess:
     """Run `command` under a keeper. `output` is a descriptor for its standard output and error."""
     ours, theirs = socket.socketpair()
 
     def become_keeper() -> None:
         ours.close()
+        os.chdir(folder or ".")
         keep(lambda: _execute(command, env, output), theirs, alarms=alarms)
 
     with theirs:

@@ -4,6 +4,7 @@ import abc
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernlane._build.log import BuildLog
 from kernlane._config.settings import Project
 
 PREFIX = "kernlane-prefix"
@@ -15,10 +16,8 @@ class Flavour:
     """A way to build, with a build folder of its own."""
 
     name: str = "plain"
-    type: str | None = None
-    """A build type such as ``Debug``, in place of the project's own."""
     compile_flags: tuple[str, ...] = ()
-    """For the host compiler, in every C, C++ and CUDA compilation, whatever flags the project sets itself."""
+    """For the host compiler, in every C, C++ and CUDA compilation. They come after the project's own flags."""
     link_flags: tuple[str, ...] = ()
 
 
@@ -29,23 +28,37 @@ class Backend(abc.ABC):
     """What the build folder is called, inside the flavour's own."""
     programs: tuple[str, ...] = ()
     """What a build runs, besides the compiler. Each answers to ``--version``, and pip installs it by that name."""
-    installs_whole_packages = False
-    """Whether a build installs the project's Python files too, as a wheel does."""
+    may_install_nothing = False
+    """Whether extensions are to be looked for in the build folder, if the build installs none."""
 
     def __init__(self, project: Project) -> None:
         self.project = project
 
     @classmethod
     @abc.abstractmethod
-    def applies_to(cls, project: Project) -> bool: ...
+    def applies_to(cls, project: Project) -> bool:
+        """Whether the project makes it plain that this is how its native code is built."""
+
+    @classmethod
+    def is_the_declared_backend(cls, project: Project) -> bool:
+        """Whether it serves the project's ``[build-system]``."""
+        return False
 
     @abc.abstractmethod
-    def build(self, flavour: Flavour, folder: Path, destination: Path) -> None:
+    def describe(self) -> str:
+        """The words that follow "building with"."""
+
+    @abc.abstractmethod
+    def build(self, flavour: Flavour, folder: Path, destination: Path, log: BuildLog) -> None:
         """Bring `folder` up to date, and install the result under the empty `destination`.
 
         Files land in ``destination / PREFIX``, or, if their install path is absolute, at that path below `destination`.
         Raises BuildError, or MissingError if a tool is not installed.
         """
+
+    @abc.abstractmethod
+    def is_current(self, folder: Path) -> bool:
+        """Whether a build would do nothing, given that none of the project's files and settings has changed."""
 
     @abc.abstractmethod
     def compiler(self, folder: Path) -> str:
@@ -62,9 +75,16 @@ class Backend(abc.ABC):
         Raises OSError or CalledProcessError if the build system can't tell.
         """
 
-    def package_homes(self) -> list[Path]:
-        """The folders in which the project declares that it keeps its Python packages."""
-        return []
+    def copy_of_the_project(self, folder: Path) -> Path | None:
+        """The folder that the compilers see in place of the project's root, if there is one."""
+        return None
+
+    def original(self, folder: Path, path: Path) -> Path:
+        """The project's file that a compiler has read as `path`."""
+        copy = self.copy_of_the_project(folder)
+        if copy and path.is_relative_to(copy) and (own := self.project.root / path.relative_to(copy)).exists():
+            return own
+        return path.resolve() if path.is_relative_to(folder) else path
 
     def remove_outside_outputs(self, folder: Path) -> None:
         """Delete what the build writes outside `folder`, since another flavour has written its own files there."""
@@ -74,6 +94,10 @@ class Backend(abc.ABC):
         """The oldest release of one of `programs` that the project accepts, if it says."""
         return None
 
-    def missing_package(self) -> str | None:
-        """The project's PEP 517 backend, if a build needs it and this Python lacks it."""
+    def missing_requirements(self) -> list[str]:
+        """The packages that the project says its build needs, and that this Python lacks."""
+        return []
+
+    def missing_program(self) -> str | None:
+        """The program that the project builds with, if it is none of `programs` and can't be found."""
         return None

@@ -39,6 +39,16 @@ def inputs_in_ninja_log(folder: Path) -> dict[Path, list[Path]]:
     return objects
 
 
+def ninja_has_work(folder: Path) -> bool:
+    """It asks through a file of another name. Or else Ninja would only say that it must check CMake's globs."""
+    if not (folder / "build.ninja").exists() or not (ninja := shutil.which("ninja", path=host.search_path())):
+        return True
+    if not (alias := folder / "kernlane.ninja").exists():
+        alias.write_text("include build.ninja\n")
+    asked = subprocess.run([ninja, "-n", "-f", alias.name], cwd=folder, capture_output=True)
+    return b"no work to do" not in asked.stdout
+
+
 def ninja_tool(folder: Path, *arguments: str) -> str:
     """The output of ``ninja -t``. Raises CalledProcessError if it fails."""
     command = [shutil.which("ninja", path=host.search_path()) or "ninja", "-t", *arguments]

@@ -28,6 +28,7 @@ def doctor(project: Project, spec: str) -> int:
 
 
 def _examine(project: Project, spec: str, scratch: Path) -> Iterator[Finding]:
+    yield tools.build(project)
     yield from tools.compiler(project, scratch)
     yield from tools.build_tools(project)
     ledger, finding = machine.ledger()

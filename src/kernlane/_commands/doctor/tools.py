@@ -10,7 +10,8 @@ from pathlib import Path
 
 from kernlane._build.backends import backend_for
 from kernlane._build.backends.cmake import CMakeBackend
-from kernlane._build.builder import is_buildable
+from kernlane._build.packages import BESIDE_A_PACKAGE
+from kernlane._build.sources import COMPILED, OTHER_LANGUAGES, empty_submodules, project_files
 from kernlane._commands.doctor.finding import Failed, Finding, Level, call
 from kernlane._config.settings import Project
 from kernlane._coverage.native import gcov_for
@@ -55,16 +56,32 @@ def _gcov(cxx: Sequence[str], scratch: Path) -> Finding:
     return Finding("gcov", f"{shlex.join(gcov)} reads this compiler's counts")
 
 
+def build(project: Project) -> Finding:
+    if backend := backend_for(project):
+        return Finding("build", f"the project is built with {backend.describe()}")
+    files = (name for name in project_files(project) if BESIDE_A_PACKAGE.isdisjoint(name.split("/")[:-1]))
+    native = next((name for name in files if name.endswith((*COMPILED, *OTHER_LANGUAGES))), None)
+    if not native or project.settings.build.backend == "none":
+        return Finding("build", "nothing is built")
+    fix = "Unless a JIT compiles it, say how it is built: see tool.kernlane.build."
+    return Finding("build", f"nothing is built, although there is {native}", Level.WARNING, fix)
+
+
 def build_tools(project: Project) -> Iterator[Finding]:
     """With nothing to build, CMake's tools are still looked at, since JITs and tests may run them."""
     backend = backend_for(project) or CMakeBackend(project)
     for program in backend.programs:
         yield _program(program, backend.oldest_version(program), _needed_by(project))
-    if is_buildable(project) and not Path(sysconfig.get_path("include"), "Python.h").exists():
+    if backend_for(project) and not Path(sysconfig.get_path("include"), "Python.h").exists():
         yield Finding("Python", "its headers are missing", Level.WARNING, "To build an extension, install python3-dev.")
-    if package := backend.missing_package():
-        fix = "Install the build-system.requires of pyproject.toml."
-        yield Finding("backend", f"{package} is not installed", Level.PROBLEM, fix)
+    if backend_for(project) and (empty := empty_submodules(project.root)):
+        fix = "If the build needs them, run `git submodule update --init --recursive`."
+        yield Finding("git", f"these submodules are empty: {', '.join(empty)}", Level.WARNING, fix)
+    if absent := backend.missing_program():
+        yield Finding("backend", f"{absent} is not found", Level.PROBLEM, "Install it, or correct build.command.")
+    if missing := backend.missing_requirements():
+        fix = "Install the build-system.requires of pyproject.toml. The lanes do that for their own environment."
+        yield Finding("backend", f"{', '.join(missing)} is not installed", Level.PROBLEM, fix)
 
 
 def _program(name: str, oldest: str | None, if_missing: Level) -> Finding:
@@ -101,7 +118,7 @@ def nvcc(devices: Sequence[Device], scratch: Path) -> Iterator[Finding]:
 
 
 def _needed_by(project: Project) -> Level:
-    return Level.PROBLEM if is_buildable(project) else Level.WARNING
+    return Level.PROBLEM if backend_for(project) else Level.WARNING
 
 
 def _numbers(text: str) -> tuple[int, ...]:

@@ -15,6 +15,7 @@ WORKFLOWS = ("lanes", "pull-request", "nightly", "comments")
 _LANES = {
     "tests": 'size="small", tags=["pr"]',
     "coverage": 'size="small", coverage=True, tags=["pr"]',
+    "compile-only": 'size="small", compile_only=["sm_80", "sm_90a"], tags=["pr"]',
     "nightly": 'size="full", manual="include", tags=["nightly"]',
 }
 # The project's own sessions and tasks must go on working where Kernlane is not installed.
@@ -43,12 +44,12 @@ def additions(project: Project, found: Survey, kernlane: str) -> Iterator[Additi
 
 
 def _settings(found: Survey, kernlane: str) -> str:
-    requirements = [kernlane, *(["cmake", "ninja"] if found.builds else [])]
+    requirements = [kernlane, *(found.backend.programs if found.backend else ())]
     requirements += [word for file in found.requirement_files for word in ("-r", file)]
     tables: dict[str, dict[str, object]] = {
         "": {"requirements": requirements},
         ".environment": {"project": True, "extras": found.extras, "groups": found.groups},
-        ".build": {"source": found.cmake_source, "required_paths": found.submodules if found.builds else []},
+        ".build": {"source": found.cmake_source, "ctest": found.ctest},
     }
     bodies = {
         name: "".join(f"{key} = {_literal(value)}\n" for key, value in keys.items() if value)
@@ -63,13 +64,22 @@ def _noxfile(found: Survey, before: str) -> str:
     lines = []
     for name, options in _LANES.items():
         default = "" if name == "tests" and not before else ", default=False"
-        lines.append(f'lane("{_free(name, before)}", {paths}{options}{default})\n')
-    lines.append(f'bench_lane("{_free("perf", before)}", {paths}base={_literal(found.branch)})\n')
-    statement = "from kernlane.nox import bench_lane, lane"
+        if name != "compile-only" or found.has_a_jit:
+            lines.append(f'lane("{_free(name, before)}", {paths}{options}{default})\n')
+    if found.benchmarks:
+        folders = _literal(sorted({str(Path(file).parent) for file in found.benchmarks}))
+        lines.append(f'bench_lane("{_free("perf", before)}", paths={folders}, base={_literal(found.branch)})\n')
+    statement = f"from kernlane.nox import {'bench_lane, ' if found.benchmarks else ''}lane"
     if not before:
         return f'"""The lanes. `nox -l` shows the command of each."""\n\n{statement}\n\n' + "".join(lines)
     guard = _IF_INSTALLED.format(statement=statement, without="The other sessions need no Kernlane.")
     return "\n" + guard + "".join(f"    {line}" for line in lines)
+
+
+def lane_name(name: str, root: Path) -> str:
+    """Call it before the noxfile is added to."""
+    before = _source_of(root / "noxfile.py")
+    return name if "kernlane" in before and f'"kernlane-{name}"' not in before else _free(name, before)
 
 
 def _free(name: str, noxfile: str) -> str:
@@ -89,7 +99,11 @@ def _tasks(_found: Survey, before: str) -> str:
 
 def _workflow(name: str, found: Survey, kernlane: str) -> str:
     text = files(__package__).joinpath("workflows", f"{name}.yml").read_text("utf-8")
-    values = {"KERNLANE": kernlane, "BRANCH": found.branch, "SUBMODULES": "recursive" if found.submodules else False}
+    values = {
+        "KERNLANE": kernlane,
+        "BRANCH": found.branch,
+        "SUBMODULES": "recursive" if found.has_submodules else False,
+    }
     return re.sub(r"<<(\w+)>>", lambda match: _literal(values[match[1]]), text)
 
 

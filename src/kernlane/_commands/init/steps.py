@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from kernlane._commands.init import source
-from kernlane._commands.init.additions import additions
+from kernlane._commands.init.additions import additions, lane_name
 from kernlane._commands.init.survey import survey
 from kernlane._config.settings import Project
 from kernlane._model.errors import ExitCode, UsageError
@@ -15,6 +15,7 @@ from kernlane._util.text import printable, say
 def init(project: Project, origin: str | None, *, dry_run: bool) -> int:
     found = survey(project)
     kernlane = source.from_url(origin) if origin else source.requirement()
+    first_lane = lane_name("tests", project.root)
     wanted = list(additions(project, found, kernlane))
     for addition in wanted:
         path = project.root / addition.name
@@ -35,10 +36,12 @@ def init(project: Project, origin: str | None, *, dry_run: bool) -> int:
             all(each.name != "tasks.py" for each in wanted)
         ),
     }
-    for note in filter(notes.get, notes):
+    built = f"is built with {found.backend.describe()}" if found.backend else "has nothing that Kernlane builds"
+    say(f"the project {built}{', and its CTest tests run too' if found.ctest else ''}")
+    for note in (*found.doubts, *filter(notes.get, notes)):
         say(f"note: {note}.")
     if not dry_run:
-        say("`nox -l` lists the lanes, and `kernlane doctor` checks this machine")
+        say(f"`nox -l` lists the lanes, and `kernlane doctor` checks this machine. Next, run: nox -s {first_lane}")
     return ExitCode.OK
 
 

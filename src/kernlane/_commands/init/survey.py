@@ -1,18 +1,28 @@
 """Looks at a project, for what its settings and lanes should say."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane._build.builder import is_buildable
+from kernlane._build.backends import backend_for
+from kernlane._build.backends.backend import Backend
+from kernlane._build.backends.cmake import CMakeBackend
+from kernlane._build.packages import BESIDE_A_PACKAGE
+from kernlane._build.sources import empty_submodules, project_files
 from kernlane._config.settings import Project
+from kernlane._jits.libraries import JITS
 from kernlane._os import git
-from kernlane._selection.examples import files_in, is_test
+from kernlane._os.files import text_of
+from kernlane._selection.examples import is_test
 
 _FOR_TESTS = ("test", "tests", "testing")
-_REQUIREMENTS = ("requirements.txt", "requirements[-_]test*.txt", "test*[-_]requirements.txt", "test*/requirements.txt")
+_REQUIREMENTS = re.compile(r"requirements([-_/]test(s|ing)?)?\.txt|test(s|ing)?[-_/]requirements\.txt")
+_REQUIREMENTS_OF_A_PLATFORM = re.compile(r"requirements[-_/]test(s|ing)?[-_]\w+\.txt")
 _CMAKE_FOLDERS = ("csrc", "cpp", "native", "src")
+_IMPORTS_A_JIT = re.compile(rf"^\s*(import|from) ({'|'.join(jit.name for jit in JITS if jit.adapter)})\b", re.MULTILINE)
+_TAKES_A_BENCHMARK = re.compile(r"def test\w*\([^)]*\b(time_kernel|benchmark)\b")
+_ADDS_A_CTEST = re.compile(r"^\s*(add_test|\w+_discover_tests|gtest_add_tests)\s*\(", re.MULTILINE | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -20,40 +30,81 @@ class Survey:
     paths: list[str]
     """Where the tests are, if pytest's own settings don't say."""
     has_tests: bool
-    builds: bool
+    backend: Backend | None
     cmake_source: str | None
-    """The folder of the top ``CMakeLists.txt``, if that is not the root."""
-    submodules: list[str]
+    """The folder of the top ``CMakeLists.txt``, if that is not the root and is to be built."""
+    ctest: bool
+    has_a_jit: bool
+    benchmarks: list[str]
+    """The test files that have any."""
+    has_submodules: bool
     extras: list[str]
     groups: list[str]
     requirement_files: list[str]
     branch: str
+    doubts: list[str]
+    """What was left out, since a wrong guess would block every run."""
 
 
 def survey(project: Project) -> Survey:
     root, pyproject = project.root, project.pyproject
-    submodules = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", _text_of(root / ".gitmodules"), re.MULTILINE)
-    ours = [
-        path for file in files_in(root) if not any(map((path := file.relative_to(root)).is_relative_to, submodules))
-    ]
+    submodules, empty = git.submodules(root), empty_submodules(root)
+    declared = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", text_of(root / ".gitmodules"), re.MULTILINE)
+    ours = [path for path in map(Path, project_files(project)) if not any(map(path.is_relative_to, declared))]
     tests = [path for path in ours if is_test(path)]
-    configured = any(
-        "testpaths" in _text_of(root / name) for name in ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
-    )
-    source = None if is_buildable(project) else _cmake_folder(root, ours)
+    settings = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
+    configured = any("testpaths" in text_of(root / name) for name in settings)
+    backend = backend_for(project)
+    folder = None if backend or project.settings.build.backend == "none" else _cmake_folder(root, ours)
+    # A project that is packaged without its CMake folder works without it.
+    source = None if _is_packaged(project) else folder
+    backend = CMakeBackend(project) if source else backend
+    has_ctests = bool(backend and "cmake" in backend.programs) and _any_has(_ADDS_A_CTEST, root, _cmake_files(ours))
     return Survey(
         paths=[] if configured else _test_folders(tests),
-        has_tests=bool(tests) or configured,
-        builds=is_buildable(project) or source is not None,
+        has_tests=bool(tests) or configured or has_ctests,
+        backend=backend,
         cmake_source=source,
-        submodules=submodules,
+        ctest=has_ctests and not empty,
+        has_a_jit=bool(project.settings.compile.adapters) or _any_has(_IMPORTS_A_JIT, root, _python_files(ours)),
+        benchmarks=[str(path) for path in tests if _any_has(_TAKES_A_BENCHMARK, root, [path])],
+        has_submodules=bool(submodules),
         extras=_for_tests(pyproject.get("project", {}).get("optional-dependencies", {})),
         groups=_for_tests(pyproject.get("dependency-groups", {})),
-        requirement_files=sorted(
-            {str(file.relative_to(root)) for pattern in _REQUIREMENTS for file in root.glob(pattern)}
-        ),
+        requirement_files=[str(path) for path in ours if _REQUIREMENTS.fullmatch(str(path))],
         branch=_main_branch(root),
+        doubts=list(_doubts(ours, None if source else folder, empty if backend else [], has_ctests)),
     )
+
+
+def _doubts(files: list[Path], unbuilt: str | None, empty: list[str], has_ctests: bool) -> Iterator[str]:
+    if unbuilt:
+        yield (
+            f"{unbuilt} has a CMake project that the package does not build. "
+            f'If the tests need it, set source = "{unbuilt}" in [tool.kernlane.build]'
+        )
+    if empty:
+        then = ", and set ctest = true in [tool.kernlane.build] to run the C++ tests" if has_ctests else ""
+        yield f"these submodules are empty: {', '.join(empty)}. Run `git submodule update --init --recursive`{then}"
+    if others := [str(path) for path in files if _REQUIREMENTS_OF_A_PLATFORM.fullmatch(str(path))]:
+        yield f'of {", ".join(others)}, add the one that you need to tool.kernlane.requirements, after "-r"'
+
+
+def _is_packaged(project: Project) -> bool:
+    return "build-system" in project.pyproject or "setup(" in text_of(project.root / "setup.py")
+
+
+def _any_has(pattern: re.Pattern[str], root: Path, files: Iterable[Path]) -> bool:
+    return any(pattern.search(text_of(root / file)) for file in files)
+
+
+def _python_files(files: Iterable[Path]) -> Iterator[Path]:
+    return (file for file in files if file.suffix == ".py" and file.name != "setup.py")
+
+
+def _cmake_files(files: Iterable[Path]) -> Iterator[Path]:
+    vendored = {"3rdparty", "extern", "external", "third_party", "thirdparty", "vendor"}
+    return (file for file in files if file.name == "CMakeLists.txt" and vendored.isdisjoint(file.parts))
 
 
 def _test_folders(tests: list[Path]) -> list[str]:
@@ -65,17 +116,15 @@ def _test_folders(tests: list[Path]) -> list[str]:
 
 def _cmake_folder(root: Path, files: Iterable[Path]) -> str | None:
     """The shallowest that begins a project of its own, outside the tests and examples."""
-    lists = (
-        file
-        for file in files
-        if file.name == "CMakeLists.txt" and not {*file.parts} & {*_FOR_TESTS, "examples", "docs"}
-    )
-    tops = [file.parent for file in lists if "cmake_minimum_required" in _text_of(root / file).lower()]
+    lists = (file for file in _cmake_files(files) if BESIDE_A_PACKAGE.isdisjoint(file.parts))
+    tops = [file.parent for file in lists if "cmake_minimum_required" in text_of(root / file).lower()]
     return str(min(tops, key=lambda top: (len(top.parts), top.name not in _CMAKE_FOLDERS, top))) if tops else None
 
 
-def _for_tests(names: Iterable[str]) -> list[str]:
-    return [name for name in _FOR_TESTS if name in names][:1]
+def _for_tests(lists: dict[str, object]) -> list[str]:
+    """The one named for tests, or else the developers' own if it has pytest."""
+    names = [*_FOR_TESTS, *["dev"] * ("pytest" in str(lists.get("dev")))]
+    return [name for name in names if name in lists][:1]
 
 
 def _main_branch(root: Path) -> str:
@@ -85,7 +134,3 @@ def _main_branch(root: Path) -> str:
         except git.GitError:
             continue
     return "main"
-
-
-def _text_of(path: Path) -> str:
-    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""

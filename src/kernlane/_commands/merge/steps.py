@@ -16,6 +16,7 @@ from kernlane._commands.merge.verdict import (
 )
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
 from kernlane._config.settings import Project
+from kernlane._coverage.gaps import Gaps, describe_unmeasured
 from kernlane._coverage.lines import Lines, add_lines, read_lcov, totals_by_language
 from kernlane._impact.dependencies import UnreadableMap, read_maps, store_maps
 from kernlane._model.errors import CoverageError, ExitCode, GateError, UsageError
@@ -132,18 +133,29 @@ def _lines_of(runs: Mapping[Path, Results]) -> Lines:
     return lines
 
 
+def _gaps_of(runs: Runs) -> Gaps:
+    """A file that one lane never compiled is no gap if another has measured it."""
+    gaps, measured = Gaps(), set()
+    for source, run in runs.items():
+        if coverage := run.coverage:
+            gaps.losses += set(coverage.gaps).difference(describe_unmeasured(coverage.unmeasured))
+            gaps.unmeasured |= coverage.unmeasured
+            measured |= _lines_of({source: run}).keys() - coverage.unmeasured.keys()
+    gaps.unmeasured = {name: reason for name, reason in gaps.unmeasured.items() if name not in measured}
+    return gaps
+
+
 def _merged_coverage(project: Project, measured: Runs, out: Path) -> CoverageSummary:
     lines = _lines_of(measured)
     for name in lines:
         if not (project.root / name).is_file() or Path(name).is_absolute() or ".." in Path(name).parts:
             raise CoverageError(f"{name} is in the coverage but not in {project.root}. Merge in the checkout that ran.")
-    gaps = dict.fromkeys(gap for run in measured.values() if run.coverage for gap in run.coverage.gaps)
     changed_only = any(map(is_narrowed_by_changes, measured.values()))
-    return report_coverage(lines, list(gaps), project.root, out, changed_only)
+    return report_coverage(lines, _gaps_of(measured), project.root, out, changed_only)
 
 
 def _hold_shards_to_their_gate(lane: Runs) -> None:
     run = next(iter(lane.values()))
     gate = run.origin.flags.get("fail_under") if run.origin and run.shard and not is_narrowed_by_changes(run) else None
     if isinstance(gate, int | float):
-        check_gate(CoverageSummary(totals_by_language(_lines_of(lane))), gate)
+        check_gate(CoverageSummary(totals_by_language(_lines_of(lane)), (), _gaps_of(lane).unmeasured), gate)

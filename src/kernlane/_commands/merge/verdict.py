@@ -27,7 +27,11 @@ def failures_in(lanes: Sequence[Runs]) -> Iterator[tuple[int, str]]:
 def missed_only_its_gate(run: Results) -> bool:
     """A whole run's own coverage gate is not the merge's. A suite may give the same code for reasons of its own."""
     gate = run.origin.flags.get("fail_under") if run.origin and not run.shard else None
-    is_under = run.coverage and isinstance(gate, int | float) and run.coverage.overall.percent < gate
+    is_under = (
+        run.coverage
+        and isinstance(gate, int | float)
+        and (run.coverage.overall.percent < gate or run.coverage.unmeasured)
+    )
     return run.exit_code == ExitCode.GATE_MISSED and bool(is_under)
 
 
