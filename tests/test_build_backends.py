@@ -1,18 +1,25 @@
 """Which backend builds a project, and what it knows of the objects that it built."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from build_samples import BUILDS
 from harness import needs
 from kernlane._build.backends import backend_for
 from kernlane._build.backends.backend import PREFIX, Flavour
 from kernlane._build.backends.cmake import CMakeBackend
+from kernlane._build.backends.command import CommandBackend
 from kernlane._build.backends.databases import inputs_in_ninja_log
+from kernlane._build.backends.pep517 import Pep517Backend
 from kernlane._build.backends.scikit_build import ScikitBuildBackend
+from kernlane._build.backends.setuptools import SetuptoolsBackend
 from kernlane._build.log import BuildLog
+from kernlane._build.mirror import Mirror
 from kernlane._config.settings import project_at
+from kernlane._model.errors import BuildError
 from samples import NATIVE, SCIKIT_BUILD
 
 # The first library has the header only through a precompiled one, and the second includes it as usual.
@@ -49,11 +56,57 @@ PRECOMPILED = {
         (NATIVE, CMakeBackend),
         ({"pyproject.toml": "[tool.kernlane.build]\nsource = 'native'"}, CMakeBackend),
         (SCIKIT_BUILD, ScikitBuildBackend),
+        ({"setup.py": "setup(name='pure')  # no ext_modules", "Makefile": "lint:\n\truff check"}, type(None)),
+        ({**NATIVE, "setup.py": "setup(name='pure')"}, CMakeBackend),
+        (BUILDS["setup.py with cmake"], SetuptoolsBackend),
+        ({**BUILDS["setup.py with cmake"], "pyproject.toml": "tool.kernlane.build.defines.A = 1"}, CMakeBackend),
+        ({**BUILDS["setup.py with cmake"], "pyproject.toml": "tool.kernlane.build.backend = 'cmake'"}, CMakeBackend),
+        ({**NATIVE, "pyproject.toml": "tool.kernlane.build.backend = 'none'"}, type(None)),
+        ({**NATIVE, "pyproject.toml": "tool.kernlane.build.backend = 'pip'"}, SetuptoolsBackend),
+        ({**NATIVE, "pyproject.toml": "tool.kernlane.build.command = ['make']"}, CommandBackend),
+        ({"pyproject.toml": "build-system.build-backend = 'maturin'"}, Pep517Backend),
     ],
 )
-def test_which_backend_applies(project, files, kind):
-    project.write(files)
-    assert type(backend_for(project_at(project.root))) is kind
+def test_which_backend_applies(inline, files, kind):
+    inline.write(files)
+    assert type(backend_for(project_at(inline.root))) is kind
+
+
+@pytest.mark.parametrize(
+    ("setting", "code", "words"),
+    [("backend = 'command'", 4, "Name that too"), ("command = ['./nowhere.sh']", 11, "needs ./nowhere.sh")],
+)
+def test_a_command_that_is_not_there(inline, setting, code, words):
+    inline.configure(f"tool.kernlane.build.{setting}")
+    inline.kernlane("build").expect(code, words)
+
+
+def test_the_copy_that_a_build_runs_in_follows_the_project(inline, tmp_path):
+    inline.write(dict.fromkeys(["a.c", "gone.c", "tracked.so", "../beside.c"], "old"))
+    inline.commit()
+    inline.write(dict.fromkeys(["new.c", "stale.o", "out/ignored.c", "outer/needed.a", "env/pyvenv.cfg"], "new"))
+    inline.configure("tool.kernlane.build.required_paths = ['outer']")
+    (inline.root / "link.c").symlink_to(inline.root / "a.c")
+    project = project_at(inline.root)
+    Mirror(project, tmp_path / "build").refresh()
+    (inline.root / "gone.c").unlink()
+    (inline.root / "a.c").write_text("edited")
+    os.utime(inline.root / "a.c", (1, 1))
+    (mirror := Mirror(project, tmp_path / "build")).refresh()
+    names = {str(path.relative_to(mirror.root)) for path in mirror.root.rglob("*.[acos]*")} - {"signal_box.py"}
+    assert names == {"a.c", "link.c", "new.c", "outer/needed.a", "tracked.so"}
+    assert (mirror.root / "link.c").resolve() == mirror.root / "a.c"
+    assert ((mirror.root / "a.c").read_text(), (mirror.root / "a.c").stat().st_mtime > 1) == ("edited", True)
+
+
+def test_a_long_build_shows_how_far_it_is_and_a_failed_one_all_that_it_said(tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr("kernlane._build.log._SIGN_OF_LIFE_SECONDS", 0)
+    log = BuildLog(tmp_path / "build.log")
+    log.run("building", ["printf", "[1/2] first\\nchatter\\n"], os.environ)
+    assert capfd.readouterr().out.splitlines()[-1].endswith(" s: [1/2] first")
+    with pytest.raises(BuildError, match="installing failed: sh exited with code 3"):
+        log.run("installing", ["sh", "-c", "echo last; exit 3"], os.environ)
+    assert capfd.readouterr().out.endswith("[1/2] first\nchatter\nlast\n")
 
 
 def test_a_flavours_flags_reach_the_tools_and_a_change_to_them_rebuilds(project, tmp_path):

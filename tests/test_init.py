@@ -1,6 +1,7 @@
 """``kernlane init``, and the settings that it writes."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import yaml
 from harness import REPOSITORY, needs
 from kernlane._commands.init import source
 from kernlane._config.requirements import own_requirements
-from kernlane._config.settings import load_project
+from kernlane._config.settings import BuildSettings, load_project
 from kernlane._model.errors import UsageError
 from samples import NATIVE
 
@@ -40,6 +41,45 @@ def test_a_bare_project_gets_lanes_that_work_and_a_second_time_changes_nothing(p
     assert load_project(project.root).settings.requirements == (f"kernlane[lanes] @ {URL}", "cmake", "ninja")
     run = project.start_module("nox", "--no-venv", "-s", "coverage", out=".kernlane/out/coverage").finish().expect(0)
     assert run.covered >= project.marked_lines("hit")
+
+
+def test_the_lanes_suit_the_project(inline):
+    inline.write({"lib/__init__.py": "", "tests/test_a.py": ""})
+    assert "compile-only" not in (output := init(inline, "--dry-run").expect(0, "nothing that Kernlane builds").output)
+    assert "perf" not in output
+    inline.write({"lib/op.py": "import triton.language as tl", "speed/test_a.py": "def test_a(n, time_kernel): pass"})
+    init(inline).expect(0, "Next, run: nox -s tests")
+    assert re.findall(r'lane\("(.*?)"', (inline.root / "noxfile.py").read_text()) == [
+        "tests",
+        "coverage",
+        "compile-only",
+        "nightly",
+        "perf",
+    ]
+
+
+def test_nothing_is_guessed_that_could_block_a_run(inline):
+    files = ["requirements.txt", "requirements-test.txt", "requirements-test-cuda.txt", "requirements-test-rocm.txt"]
+    inline.write(
+        {**dict.fromkeys(files, ""), "optional/CMakeLists.txt": NATIVE["CMakeLists.txt"], "setup.py": "setup()"}
+    )
+    inline.write({".gitmodules": '[submodule "gone"]\n\tpath = gone\n'})
+    inline.commit()
+    init(inline).expect(0, 'set source = "optional"', "of requirements-test-cuda.txt, requirements-test-rocm.txt, add")
+    settings = load_project(inline.root).settings
+    assert settings.build == BuildSettings()
+    assert settings.requirements[1:] == ("-r", "requirements-test.txt", "-r", "requirements.txt")
+
+
+@pytest.mark.parametrize("has_an_empty_submodule", [False, True])
+def test_ctest_is_set_where_the_tests_can_be_built(inline, has_an_empty_submodule):
+    inline.write({**NATIVE, "CMakeLists.txt": NATIVE["CMakeLists.txt"] + "add_test(NAME a COMMAND true)"})
+    inline.commit()
+    if has_an_empty_submodule:
+        inline.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},ext/framework")
+    output = init(inline).expect(0, "is built with CMake").output
+    assert load_project(inline.root).settings.build.ctest is not has_an_empty_submodule
+    assert ("these submodules are empty: ext/framework" in output) is has_an_empty_submodule
 
 
 OWN_NOXFILE = "import nox\n@nox.session(venv_backend='none')\ndef coverage(session): print('their own')"

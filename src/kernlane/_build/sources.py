@@ -1,11 +1,13 @@
 """Which files a project consists of, as opposed to what builds, tools and runs have left in its folder."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kernlane._config.settings import Project
 from kernlane._os import git
+from kernlane._os.files import text_of
 from kernlane._os.log import FILE_NAME
 
 COMPILED = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu", ".hip")
@@ -35,6 +37,13 @@ def signature(path: str | Path) -> list[int] | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return [status.st_size, status.st_mtime_ns]
+
+
+def own_files(project: Project) -> list[str]:
+    """`project_files`, less those of its submodules. A source archive has these without their ``.git``."""
+    declared = re.findall(r"^\s*path\s*=\s*(.+?)/?\s*$", text_of(project.root / ".gitmodules"), re.MULTILINE)
+    folders = tuple(f"{folder}/" for folder in declared)
+    return [name for name in project_files(project) if not name.startswith(folders)]
 
 
 def empty_submodules(root: Path) -> list[str]:

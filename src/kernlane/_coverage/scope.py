@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernlane._build.packages import BESIDE_A_PACKAGE, NOT_THE_PRODUCT, homes_of, packages_of
-from kernlane._build.sources import NATIVE, project_files
+from kernlane._build.sources import NATIVE, own_files, project_files
 from kernlane._config.settings import Project
 from kernlane._model.errors import UsageError
 from kernlane._util.text import suggest
@@ -110,7 +110,7 @@ def coverage_scope(project: Project, flag: Sequence[str], examples: Iterable[Pat
             beside = (os.path.relpath(entry, project.root) for entry in source.parent.glob("[!.]*"))
             raise UsageError(f"{place}: {name!r} does not exist in {project.root}. {suggest(name, beside)}")
         sources.append(source)
-    files = tuple(project_files(project))
+    files = tuple(project_files(project) if names else own_files(project))
     products = None if names else _products(project, files)
     return Scope(project.root, tuple(sources), project.settings.coverage.omit, frozenset(examples), files, products)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from kernlane._build.backends.watched import MirroredBackend
 from kernlane._build.log import BuildLog
 from kernlane._build.packages import packages_of
+from kernlane._build.sources import own_files
 from kernlane._config.settings import Project
 from kernlane._model.errors import MissingError
 from kernlane._os import host
@@ -39,7 +40,7 @@ class CommandBackend(MirroredBackend):
         if missing := self.missing_program():
             raise MissingError(f"building needs {missing}, which was not found. See to tool.kernlane.build.command.")
         log.run("building", self._command, env, mirror.root)
-        packages = packages_of(self.project, mirror.copied).values()
+        packages = packages_of(self.project, own_files(self.project)).values()
         markers = (os.path.relpath(each, self.project.root) for package in packages for each in package.glob("*.py"))
         products = (name for name in mirror.products() if not name.endswith(_INTERMEDIATE))
         for name in {*products, *(name for name in markers if name in mirror.copied)}:

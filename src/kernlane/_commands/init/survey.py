@@ -9,7 +9,7 @@ from kernlane._build.backends import backend_for
 from kernlane._build.backends.backend import Backend
 from kernlane._build.backends.cmake import CMakeBackend
 from kernlane._build.packages import BESIDE_A_PACKAGE
-from kernlane._build.sources import empty_submodules, project_files
+from kernlane._build.sources import empty_submodules, own_files
 from kernlane._config.settings import Project
 from kernlane._jits.libraries import JITS
 from kernlane._os import git
@@ -49,8 +49,7 @@ class Survey:
 def survey(project: Project) -> Survey:
     root, pyproject = project.root, project.pyproject
     submodules, empty = git.submodules(root), empty_submodules(root)
-    declared = re.findall(r"^\s*path\s*=\s*(.+?)\s*$", text_of(root / ".gitmodules"), re.MULTILINE)
-    ours = [path for path in map(Path, project_files(project)) if not any(map(path.is_relative_to, declared))]
+    ours = list(map(Path, own_files(project)))
     tests = [path for path in ours if is_test(path)]
     settings = ("pyproject.toml", "pytest.ini", "setup.cfg", "tox.ini")
     configured = any("testpaths" in text_of(root / name) for name in settings)
