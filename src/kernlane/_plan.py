@@ -6,14 +6,30 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernlane._build.ctest import Binaries
 from kernlane._config.settings import Project
 from kernlane._devices.device import Device
 from kernlane._impact.changes import Impact
+from kernlane._model.ctest import CTest
 from kernlane._model.request import RunRequest
 from kernlane._selection.examples import Examples
 from kernlane._selection.listed import Listed
 from kernlane._standin.gpu import Gpu
 from kernlane._state.history import HistoryEntry
+
+
+@dataclass(frozen=True)
+class CTestPlan:
+    program: str
+    trees: tuple[Path, ...]
+    """The folders in which `program` lists the tests."""
+    tests: tuple[CTest, ...]
+    """Each comes after those that it must follow."""
+    binaries: Binaries
+    alone: bool = False
+    """Whether the run asks for no other test."""
+    by_default: bool = False
+    """Whether they run only because no path was given."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +51,7 @@ class Plan:
     """In ``kernlane bench``, ``base`` or ``current``."""
     log: Path = Path(os.devnull)
     """The command's ``run.log``, to which the other processes of the run append."""
+    ctest: CTestPlan | None = None
 
     @property
     def compiles_ahead(self) -> bool:

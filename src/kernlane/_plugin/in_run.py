@@ -15,6 +15,7 @@ from kernlane._plugin.broken_machine import BrokenMachine
 from kernlane._plugin.checkpoint import Checkpoints
 from kernlane._plugin.compile.judge import CompileJudge
 from kernlane._plugin.compile.setup import Targeting
+from kernlane._plugin.ctest.plugin import CTestCollection
 from kernlane._plugin.device.faults import DeviceGuard
 from kernlane._plugin.device.pinning import Pinning
 from kernlane._plugin.device.usage import ACCOUNTING, Accounting
@@ -67,6 +68,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         plugins.register(OwnPort())
     if plan.examples.scripts or plan.examples.tested:
         plugins.register(ExampleCollection(plan))
+    if plan.ctest:
+        plugins.register(CTestCollection(plan, role, journal))
     # The guard comes last, so that it wraps the others and ends a ruined process only after its evidence is saved.
     for plugin in (
         output,

@@ -20,6 +20,8 @@ _MOST_SPANS = 200
 Report = pytest.TestReport | pytest.CollectReport
 RERUN = "rerun"
 """The outcome that pytest-rerunfailures, and plugins like it, give a failure that they will try again."""
+OUTCOME = "kernlane_failure"
+"""An attribute of a failed report: the value of an `Outcome`, where the test itself knows how its program ended."""
 
 
 def judge_test(reports: Sequence[pytest.TestReport], devices: Sequence[str]) -> Verdict:
@@ -98,6 +100,7 @@ def _failure_in(failed: Sequence[pytest.TestReport]) -> tuple[Outcome, str]:
     phases: set[str] = {report.when for report in failed}
     # xdist and pytest-forked give "???" as the phase of a test whose process died.
     outcome = Outcome.CRASHED if "???" in phases else Outcome.FAILED if "call" in phases else Outcome.ERROR
+    outcome = Outcome(getattr(failed[0], OUTCOME, outcome))
     return outcome, clip("\n\n".join(map(describe_failure, failed)), _LONGEST_TEXT)
 
 

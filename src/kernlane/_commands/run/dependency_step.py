@@ -5,7 +5,8 @@ import subprocess
 from pathlib import Path
 
 from kernlane._coverage.measurement import Measurement
-from kernlane._impact.dependencies import DependencyMap, Snapshot, store_maps
+from kernlane._impact.dependencies import ANYTHING, DependencyMap, Snapshot, store_maps
+from kernlane._model.ctest import CTEST
 from kernlane._model.flags import Trait
 from kernlane._model.request import RunRequest
 from kernlane._model.results import Outcome, Results, file_of
@@ -31,6 +32,8 @@ def save_map(
         files = measurement.dependencies(git.files(root))
     except (OSError, subprocess.CalledProcessError, git.GitError) as error:
         return f"there is no new dependency map for --changed: {error}"
+    if CTEST in files:  # The map can't see what a program reads.
+        files[CTEST] = sorted({*files[CTEST], ANYTHING})
     unfinished = {test.id for test in results.tests if test.outcome not in _RAN_TO_THE_END}
     tests = {
         test.id for test in results.tests if os.path.normpath(Path(results.rootdir, file_of(test.id))) in files

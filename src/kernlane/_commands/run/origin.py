@@ -11,6 +11,7 @@ from typing import Any
 
 from kernlane import __version__
 from kernlane._jits.libraries import JITS
+from kernlane._model.ctest import CTEST, is_ctest
 from kernlane._model.flags import Trait, flags_of
 from kernlane._model.request import RunRequest, restate
 from kernlane._model.results import Origin, Results, Verdict, file_of
@@ -47,12 +48,13 @@ def versions() -> dict[str, str]:
 
 def command_for(test: Verdict, request: RunRequest, rootdir: Path) -> str:
     """One line that runs `test` as this run did, from the same folder: alone, or with the tests that it needs."""
-    tests = test.runs_with or (test.id,)
+    # A CTest test brings those that it needs by itself.
+    tests = (test.id,) if is_ctest(test.id) else test.runs_with or (test.id,)
     fields = {**vars(request), "compile_only": test.target if request.compile_only else None}
     words = ["kernlane", "run"]
     for name in tests if len(tests) <= _MOST_IDS else dict.fromkeys(map(file_of, tests)):
         file, colons, names = name.partition("::")
-        path = os.path.relpath(rootdir / file) + colons + names
+        path = name if is_ctest(name) else os.path.relpath(rootdir / file) + colons + names
         words.append(f"./{path}" if path.startswith(("-", "@")) else path)
     words += chain.from_iterable(restate(fields, Trait.IN_COMMAND))
     arguments = map(masker(os.environ), request.pytest_args)
@@ -61,7 +63,7 @@ def command_for(test: Verdict, request: RunRequest, rootdir: Path) -> str:
 
 def _from_the_root(root: Path, argument: str) -> str:
     path, colons, names = argument.partition("::")
-    return os.path.relpath(Path(path).resolve(), root) + colons + names
+    return argument if path == CTEST else os.path.relpath(Path(path).resolve(), root) + colons + names
 
 
 def _plain(value: object) -> Any:

@@ -13,6 +13,7 @@ from kernlane._commands.build import Built, building
 from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.run.child_env import environment_for
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
+from kernlane._commands.run.ctest_step import CTestStep
 from kernlane._commands.run.dependency_step import makes_a_map, save_map
 from kernlane._commands.run.origin import command_for, describe_origin, with_untracked_files
 from kernlane._commands.run.supervise import run_tests
@@ -25,6 +26,7 @@ from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
 from kernlane._impact.changes import Doubt, Impact, impact_of
 from kernlane._impact.dependencies import Snapshot
+from kernlane._model.ctest import is_ctest
 from kernlane._model.errors import Cancelled, ExitCode, KernlaneError, MissingError, TimeLimitReached, UsageError
 from kernlane._model.request import RunRequest
 from kernlane._model.results import Outcome, Results, Shard
@@ -36,6 +38,7 @@ from kernlane._plan import Plan
 from kernlane._reports import folder, terminal
 from kernlane._reports.secrets import without_secrets
 from kernlane._reports.wording import describe_counts
+from kernlane._selection.ctest import split_paths
 from kernlane._selection.examples import Examples, find_examples
 from kernlane._selection.listed import Listed
 from kernlane._selection.paths import select_paths
@@ -89,7 +92,9 @@ class _Run:
         project, request = self._project, self._request
         if project.state_elsewhere:
             say(f"the builds and the history are kept in {project.state}")
-        paths = select_paths(project, request.paths, request.dirs)
+        paths, named = split_paths(project.root, request.paths)
+        paths = select_paths(project, paths, request.dirs)
+        ctest_step = CTestStep(project, named, paths)
         examples = self._find_examples()
         scope = self._coverage_scope(examples)
         with self._interruptions.allowed():  # It may wait for the ledger.
@@ -97,8 +102,9 @@ class _Run:
         history = History(project.state, self._origin.model, self._size)
         past = history.read()
         chooser = self._listed(earlier) if earlier else self._impact(past)
-        if isinstance(chooser, Listed) and not paths:
-            paths = [f"./{os.path.relpath(file)}" for file in chooser.files(project.root)]
+        listed = chooser if isinstance(chooser, Listed) else None
+        if listed and not paths and not named:
+            paths = [f"./{os.path.relpath(file)}" for file in listed.files(project.root)]
         log.info("paths: %s", ", ".join(paths) or "pytest's own")
         log.info("the history has %d tests for %s", len(past), self._setting())
         commit = self._origin.commit
@@ -111,6 +117,8 @@ class _Run:
                 built = holding.enter_context(
                     building(project, coverage=request.coverage, rebuild=not request.no_build)
                 )
+                ctest = ctest_step.plan(built.stage, listed, paths)
+            self._note(ctest_step.note)
             plan = Plan(
                 project,
                 request,
@@ -124,6 +132,7 @@ class _Run:
                 chooser,
                 _isolation(request, for_a_map=bool(snapshot)),
                 log=self._out / FILE_NAME,
+                ctest=ctest,
             )
             staged = built.stage.sources if built.stage else {}
             measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
@@ -301,7 +310,9 @@ def _seconds_saved(results: Results, at_full_size: Mapping[str, float]) -> float
 
 def _notes_on(plan: Plan, results: Results) -> list[str]:
     applicable = {
-        "no test's own process loaded a library of this build": plan.libraries and not results.native_modules,
+        "no test's own process loaded a library of this build": (
+            plan.libraries and not results.native_modules and not all(is_ctest(test.id) for test in results.tests)
+        ),
         "--compile-ahead did nothing, as the run has no NVIDIA GPU to compile for": (
             plan.request.compile_ahead and not plan.compiles_ahead
         ),

@@ -3,13 +3,14 @@
 import argparse
 import os
 import shlex
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
 from kernlane._devices.device import why_never
+from kernlane._model.ctest import CTEST
 from kernlane._model.errors import ExitCode, UsageError
 from kernlane._plan import Plan, Role
 from kernlane._plugin.selection.marker import declaration_of
@@ -68,7 +69,7 @@ class Checks:
     def _check_exclusions(self, config: pytest.Config, tests: list[str]) -> None:
         typed = _exclusions_in([*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *config.invocation_params.args])
         errors = []
-        for flag, value in _unmatched(config, tests):
+        for flag, value in _unmatched(config, tests, self._plan.request.paths):
             if (flag, value) in typed:
                 errors.append(f"{flag} {value!r} matches nothing. Correct it, or remove it.")
             else:
@@ -96,14 +97,14 @@ def _exclusions_in(args: list[str]) -> set[tuple[str, str]]:
     return {(flag, value) for flag, values in vars(parser.parse_known_args(args)[0]).items() for value in values}
 
 
-def _unmatched(config: pytest.Config, tests: list[str]) -> Iterator[tuple[str, str]]:
+def _unmatched(config: pytest.Config, tests: list[str], paths: Sequence[str]) -> Iterator[tuple[str, str]]:
     """What lies outside a narrowed run still counts as a match, so that one lane serves any ``--dirs``."""
     here = config.invocation_params.dir
     yield from (("--ignore", path) for path in config.option.ignore or () if not (here / path).exists())
     for pattern in config.option.ignore_glob or ():
         if not any(fnmatch(path, os.path.normpath(here / pattern)) for path in _paths_in(config.rootpath)):
             yield "--ignore-glob", pattern
-    narrowed = getattr(config.option, "lf", False) or any("::" in argument for argument in config.args)
+    narrowed = getattr(config.option, "lf", False) or any("::" in argument for argument in (*config.args, *paths))
     for prefix in config.option.deselect or ():
         file = prefix.partition("::")[0]
         elsewhere = narrowed or not any(test.startswith(file) for test in tests)
@@ -113,7 +114,7 @@ def _unmatched(config: pytest.Config, tests: list[str]) -> Iterator[tuple[str, s
 
 def _is_id_path(config: pytest.Config, file: str) -> bool:
     """pytest compares text, so ``./test_a.py`` and absolute paths match no test."""
-    return not file.startswith((".", "/")) and (config.rootpath / file).exists()
+    return file == CTEST or (not file.startswith((".", "/")) and (config.rootpath / file).exists())
 
 
 def _paths_in(root: Path) -> Iterator[str]:

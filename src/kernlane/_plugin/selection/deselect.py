@@ -7,6 +7,7 @@ from collections.abc import Generator, Mapping, Sequence
 import pytest
 
 from kernlane._impact.changes import Impact
+from kernlane._model.ctest import is_ctest
 from kernlane._model.results import function_of
 from kernlane._plan import Plan, Role
 from kernlane._plugin.selection.groups import Group, groups_of
@@ -55,7 +56,8 @@ class Deselection:
             counts[chooser.flag] = _drop(config, items, self._unchosen(chooser, items, groups, fingerprints))
         if request.shard:
             counts["--shard"] = _drop(config, items, self._of_other_shards(items, groups, *request.shard))
-        if request.runner == "xdist" and any(groups[item].is_ordered for item in groups.keys() & items):
+        grouped = (item for item in groups.keys() & items if not is_ctest(item.nodeid))  # CTest's keep theirs anyway.
+        if request.runner == "xdist" and any(groups[item].is_ordered for item in grouped):
             self._journal.note("some tests depend on their order, which xdist does not keep. The pool does.")
         self._journal.left_out(counts)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from kernlane import _compat
+from kernlane._model.ctest import is_ctest
 from kernlane._model.results import file_of, function_of
 from kernlane._os.log import log
 from kernlane._plan import Plan
@@ -20,6 +21,10 @@ _FEW_TESTS = 8
 _Items = Sequence[pytest.Item]
 CHAIN = pytest.StashKey[str | None]()
 """On a test in a worker: names the tests that keep their order with it there, if any do."""
+FOLLOWS = pytest.StashKey[_Items]()
+"""On a test that its collector knows to come after others: those tests."""
+ALONE = pytest.StashKey[bool]()
+"""On a test: whether no other may run at the same time."""
 
 
 class Bond(enum.IntEnum):
@@ -31,6 +36,8 @@ class Bond(enum.IntEnum):
 class Group(NamedTuple):
     name: str
     bond: Bond
+    alone: bool = False
+    """Whether its tests run while no others do."""
 
     @property
     def is_ordered(self) -> bool:
@@ -44,6 +51,7 @@ def groups_of(items: _Items, config: pytest.Config, plan: Plan) -> dict[pytest.I
         files[item.path].append(item)
     bonded = [(Bond.SHARES_A_WORKER, members) for members in _as_for_xdist(items, config, plan)]
     bonded += ((Bond.MARKED_AS_ORDERED, members) for members in _marked(items, files))
+    bonded += ((Bond.MARKED_AS_ORDERED, members) for members in _declared(items))
     if plan.request.isolate != "test":
         bonded += ((Bond.SEEMS_ORDERED, _tied(members, plan)) for members in files.values() if len(members) > 1)
 
@@ -59,14 +67,25 @@ def groups_of(items: _Items, config: pytest.Config, plan: Plan) -> dict[pytest.I
             leaders[leader_of(member)] = leader_of(members[0])
     bonds = {leader_of(members[0]): bond for bond, members in sorted(bonded, key=lambda each: each[0]) if members}
     names = {leader_of(item): item.nodeid for item in sorted(leaders, key=lambda item: item.nodeid, reverse=True)}
-    return {item: Group(f"with {names[leader_of(item)]}", bonds[leader_of(item)]) for item in list(leaders)}
+    alone = {leader_of(item) for item in items if item.stash.get(ALONE, False)}
+    groups = {leader: Group(f"with {name}", bonds[leader], leader in alone) for leader, name in names.items()}
+    return {item: groups[leader_of(item)] for item in list(leaders)}
+
+
+def _declared(items: _Items) -> Iterator[_Items]:
+    present = set(items)
+    for item in items:
+        earlier = [each for each in item.stash.get(FOLLOWS, ()) if each in present]
+        is_alone = item.stash.get(ALONE, False)
+        if earlier or is_alone:
+            yield [*earlier, item]
 
 
 def _as_for_xdist(items: _Items, config: pytest.Config, plan: Plan) -> Iterable[_Items]:
     """A suite that tells xdist to keep tests together has them kept together here."""
     distribution = "loadfile" if plan.request.isolate == "file" else _compat.xdist_distribution(config)
     groups: dict[object, list[pytest.Item]] = defaultdict(list)
-    for item in items:
+    for item in (item for item in items if not is_ctest(item.nodeid)):  # Those are processes of their own.
         if distribution == "loadfile":
             groups[file_of(item.nodeid)].append(item)
         elif marker := item.get_closest_marker("xdist_group"):

@@ -85,7 +85,7 @@ class Script(pytest.Item):
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         env = {"PYTHONUNBUFFERED": "1", **os.environ}  # So that a hang shows how far it got.
         with subprocess.Popen(self._command(), cwd=self.path.parent, env=env, **streams) as process:
-            for chunk in _output_of(process):
+            for chunk in output_of(process):
                 sys.stdout.buffer.write(chunk)
                 sys.stdout.buffer.flush()
                 tail = tail[-_TAIL:] + chunk
@@ -114,8 +114,8 @@ class Script(pytest.Item):
         return self.path, 0, self.path.name
 
 
-def _output_of(process: "subprocess.Popen[bytes]") -> Iterator[bytes]:
-    """Until the script has exited. What it leaves running may hold the pipe open for longer."""
+def output_of(process: "subprocess.Popen[bytes]") -> Iterator[bytes]:
+    """Until the process has exited. What it leaves running may hold the pipe open for longer."""
     assert process.stdout
     while process.poll() is None:
         if select.select([process.stdout], [], [], _POLL_SECONDS)[0]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from kernlane._jits.warm_cache import WarmCache
+from kernlane._model.ctest import CTEST
 from kernlane._os import host
 from kernlane._os.log import log
 from kernlane._plan import Plan
@@ -45,4 +46,5 @@ def _resources(plan: Plan, opened: messages.Opened, workers: int, env: Mapping[s
 
 def _collected(plan: Plan) -> list[str]:
     """With a stand-in for the device, the same paths may collect another way."""
-    return [*plan.paths, *map(str, plan.request.compile_only)]
+    paths = [CTEST] if plan.ctest and plan.ctest.alone else plan.paths
+    return [*paths, *map(str, plan.request.compile_only)]

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from kernlane._model.ctest import is_ctest
 from kernlane._model.results import ALONE, IN_ORDER, Key, Outcome, Recheck, Verdict, function_of
 from kernlane._runner.scheduler.backlog import Job
 
@@ -114,6 +115,8 @@ class Rechecks:
         job, company = failure.job, failure.company
         file = self._files[_kind_of(job)]
         earlier = [each for each in file[: [each.key for each in file].index(job.key)] if each.key in self._verdicts]
+        if how == IN_ORDER and is_ctest(job.id):  # Those before it were other processes.
+            return []
         if how == IN_ORDER:  # One case of each function that has passed stands for them all.
             passed = {function_of(each.id): each for each in earlier if self._verdicts[each.key].outcome.is_success}
             passed.pop(function_of(job.id), None)

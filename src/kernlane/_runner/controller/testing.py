@@ -50,6 +50,7 @@ class TestPass(Pass):
         self._stops_at_failures = opened.stops_at_failures
         self._set_aside: list[Job] = []
         """Where a failure may end the run, these wait until it has been retried."""
+        self._alone: list[Job] = []
         self._unsettled: dict[Key, orders.ReplayTest] = {}
         """The verdicts of the tests that are to run again, in case they never do."""
         self._running: dict[Key, Attempt] = {}
@@ -62,7 +63,8 @@ class TestPass(Pass):
         self._rechecks.know(jobs)
 
     def add(self, jobs: Sequence[Job]) -> None:
-        self.scheduler.add(jobs)
+        self._alone += (job for job in jobs if job.alone)
+        self.scheduler.add([job for job in jobs if not job.alone])
 
     def add_what_runs_alone(self, elapsed: float) -> bool:
         """Call it when no worker is left. Returns whether there is more to run."""
@@ -70,6 +72,8 @@ class TestPass(Pass):
             return False
         if not (jobs := self._reruns.next()):
             jobs, self._set_aside = self._set_aside, []
+        if not jobs and self._alone:
+            jobs, self._alone = self._reruns.together(self._alone), []
         if not jobs and (jobs := self._rechecks.next(elapsed)):
             log.info("%s is rechecked, after %d tests of its file", jobs[-1].key, len(jobs) - 1)
             jobs = self._reruns.together([replace(job, repeats=True) for job in jobs])

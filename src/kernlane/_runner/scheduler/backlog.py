@@ -29,6 +29,8 @@ class Job:
     """Whether the suite's markers say so, and it is not just inferred."""
     repeats: bool = False
     """Whether it has its verdict already, and runs to find out why it failed, or for the sake of a later test."""
+    alone: bool = False
+    """Whether it runs only while no other test does."""
 
     @cached_property
     def key(self) -> Key:

@@ -3,11 +3,13 @@
 import functools
 import operator
 import statistics
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from kernlane._devices.device import Need, why_never
+from kernlane._model.ctest import is_ctest
 from kernlane._model.targets import Target
 from kernlane._model.units import MIB
 from kernlane._plan import Plan
@@ -16,6 +18,8 @@ from kernlane._runner.protocol.messages import Listing
 from kernlane._runner.scheduler.backlog import Collect, Job
 
 _NEGLIGIBLE = 128 * MIB
+# CTest's tests count as one file. One fresh worker would run them in series, and one for each would start too many.
+_CTEST_PARTS = 16
 
 
 def listing_jobs(plan: Plan) -> list[Job]:
@@ -51,6 +55,7 @@ def jobs_for(tests: Sequence[Listing], plan: Plan, target: Target | None) -> lis
             group,
             ordered=group in ordered,
             marked=bool(test.group and test.group.bond is Bond.MARKED_AS_ORDERED),
+            alone=bool(test.group and test.group.alone),
         )
         for test, group, need in zip(tests, groups, needs, strict=True)
     ]
@@ -67,6 +72,8 @@ def uncompiled_requirements(tests: Sequence[Listing], plan: Plan) -> Iterator[st
 def _group(test: Listing, need: Need, plan: Plan) -> str | None:
     """Tests that need different kinds of worker part company. Isolation parts all but those that need their order."""
     group = {"none": test.group and test.group.name, "file": test.file, "test": test.id}[plan.isolate]
+    if plan.isolate == "file" and is_ctest(test.id):
+        group = f"{test.file}, part {zlib.crc32(ascii(test.id).encode()) % _CTEST_PARTS}"
     if test.group and test.group.bond is Bond.MARKED_AS_ORDERED:
         group = test.group.name
     return group and " with ".join(str(part) for part in (group, need.capability, need.requires, need.target) if part)

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 
 import pytest
 
@@ -50,6 +51,15 @@ class Timeouts:
             return (yield)
         finally:
             self._link.send(messages.Allow(self._for_fixtures()))
+
+    @contextmanager
+    def paused(self, item: pytest.Item | None) -> Iterator[None]:
+        """For a wait at the start of a test's call. It then has its whole time."""
+        self._link.send(messages.Allow(0))
+        try:
+            yield
+        finally:
+            self._link.send(messages.Allow(self._limit(item)[0] if item else self._for_fixtures()))
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self) -> bool:

@@ -1,0 +1,1 @@
+"""Makes CTest's tests items of the run."""
