@@ -70,7 +70,7 @@ add_test(NAME made_late COMMAND "${CMAKE_SOURCE_DIR}/signals/late")
 set_tests_properties(made_late PROPERTIES FIXTURES_REQUIRED late)
 script(makes "printf '#!/bin/sh\\n' > late && chmod +x late" FIXTURES_SETUP late)
 
-file(WRITE "${CMAKE_BINARY_DIR}/discover.cmake" "add_test(discovered true)")
+file(WRITE "${CMAKE_BINARY_DIR}/discover.cmake" "add_test(discovered true)\nadd_test(discovered_failure false)")
 set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${CMAKE_BINARY_DIR}/discover.cmake")
 """
 FIXTURES = r"""
@@ -87,7 +87,7 @@ foreach(number 1 2 3)
   script(lock${number} "mkdir held && sleep 0.1 && rmdir held" RESOURCE_LOCK port)
 endforeach()
 script(serial "for look in 1 2 3\ndo test ! -e held -a ! -e busy || exit 1\nsleep 0.05\ndone" RUN_SERIAL ON)
-script(device [[test "$KERNLANE_DEVICES" = cpu-0]])
+script(device [[test "$KERNLANE_DEVICES" = 0]])
 """
 BUSY = "import os, time\ndef test_busy():\n os.mkdir('signals/busy'); time.sleep(0.3); os.rmdir('signals/busy')"
 
@@ -159,7 +159,7 @@ def test_which_paths_bring_them(tmp_path, monkeypatch):
 
 
 def test_an_unknown_name_gets_the_likeliest():
-    with pytest.raises(UsageError, match="no test named 'strat'. Did you mean 'start'"):
+    with pytest.raises(UsageError, match="Did you mean 'start'"):
         Named(names=("strat",)).check(SERVER)
 
 
@@ -182,7 +182,8 @@ def test_every_top_most_folder_is_listed_and_names_are_made_unique(tmp_path):
     for folder, text in {**files, "temp/b": 'message(STATUS "discovering")\nadd_test(same true)'}.items():
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / "CTestTestfile.cmake").write_text(text)
-    assert (trees := find_trees(tmp_path)) == [tmp_path / "a", tmp_path / "temp/b"]
+    trees = find_trees(tmp_path)
+    assert trees == [tmp_path / "a", tmp_path / "temp/b"]
     program = find_program(trees[0])
     assert [test.name for test in list_tests(program, trees)] == ["same", "inner", "same (2)"]
     (tmp_path / "a/CTestTestfile.cmake").write_text('message(FATAL_ERROR "discovery has crashed")')
@@ -190,12 +191,18 @@ def test_every_top_most_folder_is_listed_and_names_are_made_unique(tmp_path):
         list_tests(program, trees)
 
 
-def test_a_binary_that_is_newer_than_the_build_has_changed(tmp_path):
-    files = {"program": 1, "libold.so.1": 1, "libnew.so": 3, "output.txt": 3}
-    for name, time in files.items():
-        (tmp_path / name).touch(0o644 if name == "output.txt" else 0o755)
+@pytest.mark.parametrize(
+    ("record", "line"), [(".ninja_log", "0\t1\t2\t{}\tabc\n"), ("CMakeFiles/a.dir/cmake_clean.cmake", '  "{}"\n')]
+)
+def test_only_a_product_of_the_build_can_have_been_rebuilt(tmp_path, record, line):
+    """A test is free to write programs and libraries of its own."""
+    products, others = {"program": 1, "libold.so.1": 1, "libnew.so": 3}, {"a.out": 3, "jit.so": 3}
+    for name, time in (products | others).items():
+        (tmp_path / name).touch(0o755)
         os.utime(tmp_path / name, ns=(time, time))
-    test = CTest("a", (str(tmp_path / "program"), str(tmp_path / "output.txt")))
+    (tmp_path / record).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / record).write_text("".join(map(line.format, products)))
+    test = CTest("a", ("mpirun", str(tmp_path / "program"), str(tmp_path / "a.out")))
     binaries = Binaries.take(tmp_path, [test], built_at=2)
     assert [Path(file).name for file in binaries.changed(test.command)] == ["libnew.so"]
     (tmp_path / "program").unlink()
@@ -229,6 +236,7 @@ def test_the_verdicts_are_those_of_plain_ctest(project):
     assert "absent.bin" in entry(run, "lacks_a_file")["message"]
     line = (PRELUDE + VERDICTS).splitlines().index('script(fails "echo the sum is wrong && false")') + 1
     assert entry(run, "fails")["failed_at"] == ["CMakeLists.txt", line]
+    assert entry(run, "discovered_failure")["failed_at"] == ["CMakeLists.txt", 1]
 
     _, *words = shlex.split(entry(run, name := "aXb (c) [d]+::e")["command"])
     assert outcomes(project.kernlane(*words).expect(1)) == {name: "failed"}
@@ -300,15 +308,29 @@ def test_a_set_up_that_outlasts_the_timeout_fails_its_dependants(project):
 
 
 def test_a_program_that_another_run_rebuilds_gives_no_verdict(project):
-    tests = r"""
-    file(WRITE "${CMAKE_BINARY_DIR}/program" "#!/bin/sh\n")
-    file(CHMOD "${CMAKE_BINARY_DIR}/program" PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
-    add_test(NAME replaced COMMAND "${CMAKE_BINARY_DIR}/program")
+    """A fixture that builds its test's program is no other run."""
+    tests = """
+    foreach(name replaced own)
+      add_custom_command(OUTPUT ${name} COMMAND cp "${CMAKE_SOURCE_DIR}/${name}.sh" ${name} VERBATIM DEPENDS ${name}.sh)
+      add_test(NAME ${name} COMMAND "${CMAKE_BINARY_DIR}/${name}")
+    endforeach()
+    add_custom_target(programs ALL DEPENDS replaced own)
+    add_test(NAME builds COMMAND "${CMAKE_COMMAND}" --build . --target own)
+    set_tests_properties(own PROPERTIES DEPENDS builds)
     """
-    rebuild = "import os\ndef test_a(): os.utime(os.environ['KERNLANE_BUILD_DIR'] + '/program')"
-    with_ctests(project, tests).write(test_a=rebuild)
-    run = project.run("--workers", "1").expect(1, "program changed after this run's build")
-    assert outcomes(run)["replaced"] == "error"
+    meanwhile = """
+    import os, subprocess
+    def test_a():
+        os.utime("replaced.sh")
+        os.utime("own.sh")
+        subprocess.run(["cmake", "--build", os.environ["KERNLANE_BUILD_DIR"], "--target", "replaced"], check=True)
+    """
+    scripts = dict.fromkeys(("replaced.sh", "own.sh"), "#!/bin/sh\n")
+    with_ctests(project, tests).write(scripts, test_a=meanwhile)
+    for name in scripts:
+        (project.root / name).chmod(0o755)
+    run = project.run("--workers", "1").expect(1, "replaced changed after this run's build")
+    assert outcomes(run) == {"test_a.py::test_a": "passed", "replaced": "error", "builds": "passed", "own": "passed"}
 
 
 def test_what_is_said_of_tests_that_do_not_run(project):

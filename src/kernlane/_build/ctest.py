@@ -18,6 +18,8 @@ from kernlane._os import host
 TEST_FILE = "CTestTestfile.cmake"
 _CTEST_IN_CACHE = re.compile(rb"^CMAKE_CTEST_COMMAND:\w+=(.+)$", re.MULTILINE)
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_IN_NINJAS_LOG = re.compile(rb"^\d+\t\d+\t\d+\t(.+)\t", re.MULTILINE)
+_IN_MAKES_CLEAN_UP = re.compile(rb'^  "(.+)"$', re.MULTILINE)
 _WITHOUT_PRODUCTS = ("CMakeFiles", "Testing")
 _FETCHED = "_deps"
 
@@ -35,10 +37,12 @@ class Binaries:
 
     @classmethod
     def take(cls, folder: Path, tests: Sequence[CTest], built_at: int) -> "Binaries":
-        libraries = tuple(f"{parent}/{name}" for parent, _, names in _walk(folder) for name in _libraries_in(names))
-        words = {word for test in tests for word in test.command}
-        programs = (word for word in words if _is_a_program(word))
-        times = {file: _modified(file) for file in (*libraries, *programs)}
+        """Only the build's products count, since a test may write programs and libraries of its own."""
+        products = {os.path.realpath(file) for file in _products(folder)}
+        libraries = tuple(sorted(filter(_LIBRARY.search, products)))
+        programs = filter(_is_a_program, {word for test in tests for word in test.command})
+        watched = (*libraries, *(word for word in programs if os.path.realpath(word) in products))
+        times = {file: _modified(file) for file in watched}
         now = time.time_ns()
         return cls(built_at, libraries, {file: None if built_at < at <= now else at for file, at in times.items()})
 
@@ -99,18 +103,20 @@ def _tests_in(program: str, tree: Path) -> Iterator[CTest]:
     listing, _ = json.JSONDecoder().raw_decode(text, start.start())
     for test in listing["tests"]:
         properties = {each["name"]: each["value"] for each in test.get("properties", ())}
-        place = _place_of(test.get("backtrace"), listing["backtraceGraph"])
+        source = re.fullmatch(r"(/.+):(\d+)", str(properties.get("DEF_SOURCE_LINE")))  # Test discovery may set it.
+        graph = listing["backtraceGraph"]
+        place = (Path(source[1]), int(source[2])) if source else _place_of(test.get("backtrace"), graph)
         yield CTest(test["name"], tuple(test.get("command", ())), properties, tree, place)
 
 
 def _place_of(node: int | None, graph: Mapping[str, Any]) -> tuple[Path, int] | None:
-    """The outermost call, since the ``add_test`` itself is often inside a function that all tests share."""
+    """The outermost call in its file, since the ``add_test`` itself is often inside a function that all tests share."""
     place = None
     while node is not None:
         entry = graph["nodes"][node]
-        if "line" in entry:
-            place = Path(graph["files"][entry["file"]]), entry["line"]
-        node = entry.get("parent")
+        if "line" not in entry:  # The top of a file.
+            break
+        place, node = (Path(graph["files"][entry["file"]]), entry["line"]), entry.get("parent")
     return place
 
 
@@ -120,8 +126,13 @@ def _walk(folder: Path) -> Iterator[tuple[str, list[str], list[str]]]:
         yield parent, folders, names
 
 
-def _libraries_in(names: Sequence[str]) -> Iterator[str]:
-    return filter(_LIBRARY.search, names)
+def _products(folder: Path) -> Iterator[Path]:
+    """What Ninja or Make has made for the builds below `folder`, other than objects."""
+    for parent, _, _ in _walk(folder):
+        records = [(file, _IN_MAKES_CLEAN_UP) for file in Path(parent).glob("CMakeFiles/*.dir/cmake_clean.cmake")]
+        records += [(file, _IN_NINJAS_LOG) for file in Path(parent).glob(".ninja_log")]
+        names = (name for file, pattern in records for name in pattern.findall(file.read_bytes()))
+        yield from (Path(parent, os.fsdecode(name)) for name in names if not name.endswith(b".o"))
 
 
 def _is_a_program(word: str) -> bool:

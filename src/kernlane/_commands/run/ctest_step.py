@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kernlane._build.ctest import Binaries, find_program, find_trees, list_tests
 from kernlane._build.stage import Stage
@@ -26,6 +27,7 @@ class CTestStep:
         if named and not self._is_on:
             raise UsageError(f"PATH: CTest's tests are named, but {_SETTING} is not set. {_HOW_TO_SET}.")
         self._named = named
+        self._lists = project.root / project.settings.build.source / "CMakeLists.txt"
         self._has_paths = bool(paths)
         self._implied = implies_ctests(project, paths) if paths else not named
         self.note: str | None = None
@@ -57,7 +59,8 @@ class CTestStep:
         every = self._implied or self._named.every
         wanted = {test.name for test in tests} if every else relations.with_companions(self._named.names)
         by_name = {test.name: test for test in tests if test.name in wanted}
-        chosen = tuple(by_name[name] for name in relations.in_order(by_name))
+        ordered = (by_name[name] for name in relations.in_order(by_name))
+        chosen = tuple(test if test.defined_at else replace(test, defined_at=(self._lists, 1)) for test in ordered)
         binaries = Binaries.take(stage.build_folder, chosen, built_at)
         asked_for = bool(self._named) or is_listed
         by_default = not (asked_for or self._has_paths)
