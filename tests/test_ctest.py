@@ -378,3 +378,11 @@ def test_their_lines_count_and_any_change_selects_them(project):
     project.write({"src/lib.py": "READ_BY_THE_PROGRAM = 1"})
     run = project.run("--changed", "HEAD", "--coverage").expect(0)
     assert "may read any file" in entry(run, "check")["why"]
+
+
+def test_each_sees_one_gpu_and_runs_once_with_compile_ahead(standin_project):
+    one_gpu = r"""script(gpu [[echo "$CUDA_VISIBLE_DEVICES" | grep -x '[^,]\+']] RUN_SERIAL ON)"""
+    run = with_ctests(standin_project, FIXTURES + one_gpu).run("--compile-ahead", "--workers", "2").expect(0)
+    assert run.results["compile_ahead"]
+    assert list(outcomes(run).values()) == ["passed"] * 7
+    assert standin_project.log == ["start", "first", "second", "query", "stop"]
