@@ -4,19 +4,19 @@ import json
 import re
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
 from harness import REPOSITORY
 from samples import NATIVE
+from wheels import write_wheel
 
 NOXFILE = """
     import nox
     from kernlane.nox import lane, use_environment
 
     lane("examples", paths=["examples"], workers=1, pytest_args=["-k", "not slow and not huge"], tags=["pr"])
-    lane("covered", paths=["examples"], dirs=["norm"], coverage=True)
+    lane("covered", paths=["examples"], dirs=["norm"], coverage=True, env={"MODE": ["a"]})
     lane("typo", covrage=True)
 
     @nox.session(venv_backend="none")
@@ -60,24 +60,18 @@ def test_a_failing_lane_names_its_exit_code(project):
     nox(project, "-s", "typo").expect(1, "exit code 4", "lane 'typo'", "Did you mean '--coverage'?")
 
 
-def write_wheel(project, version):
-    with zipfile.ZipFile(project.root / f"marker-{version}-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("marker.py", f"VERSION = {version}")
-        wheel.writestr(
-            f"marker-{version}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: marker\nVersion: {version}"
-        )
-        wheel.writestr(f"marker-{version}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
-        wheel.writestr(f"marker-{version}.dist-info/RECORD", "")
+def pin_marker(project, version):
+    write_wheel(project.root, "marker", version)
     project.write({"ci/pins.txt": f"./marker-{version}-py3-none-any.whl"})
 
 
 def test_sessions_share_one_environment_that_follows_its_requirements(project):
     project.write({"pyproject.toml": "[tool.kernlane]\nrequirements = ['--no-index', '-r', 'ci/all.txt']"})
     project.write({"ci/all.txt": "-r pins.txt  # nested"})
-    write_wheel(project, 1)
+    pin_marker(project, 1)
     run = nox(project, "-s", "one", "two").expect(0)
     assert [run.output.count(phrase) for phrase in ("creating the", "installing", "version 1")] == [1, 1, 2]
-    write_wheel(project, 2)
+    pin_marker(project, 2)
     nox(project, "-s", "one", "-R").expect(0, "version 1")
     assert "creating" not in nox(project, "-s", "one").expect(0, "version 2").output
 

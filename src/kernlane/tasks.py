@@ -4,6 +4,8 @@ import importlib.metadata
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,6 +17,7 @@ from invoke.tasks import task
 
 from kernlane._cli.invocation import call_kernlane, flags
 from kernlane._cli.lane_venv import shared_python
+from kernlane._cli.noxfile import read_lanes
 from kernlane._cli.parser import parser_for, split_at_dashes
 from kernlane._cli.request_task import request_task
 from kernlane._config.lanes import folder_name
@@ -59,7 +62,7 @@ def coverage(_context: Context, lanes: list[str], out: str | None = None, fail_u
         outputs = project.state / "out"
         merged = Path(out or outputs / "combined").resolve()
         names = [name.strip() for entry in lanes for name in entry.split(",")]
-        folders = [Path(name) if "/" in name else outputs / name for name in names]
+        folders = [folder for name in names for folder in _folders_named(project, name)]
         folders = folders or sorted(
             {found.parents[1] for found in outputs.glob("*/coverage/lcov.info")} - {merged, outputs / "combined"}
         )
@@ -133,6 +136,19 @@ def beside(module: Mapping[str, object]) -> Collection:
     collection = Collection.from_module(own)
     collection.add_collection(namespace, "kernlane")
     return collection
+
+
+def _folders_named(project: Project, name: str) -> list[Path]:
+    """A lane that varies has a folder for each of its sessions. Those that have run are taken."""
+    if "/" in name:
+        return [Path(name)]
+    folder = project.state / "out" / name
+    lanes = _lanes(project.root) if find_spec("nox") and (project.root / "noxfile.py").is_file() else []
+    varied = (folder.with_name(lane.name + lane.suffix) for lane in lanes if name in (lane.name, lane.name_with_python))
+    return list(filter(Path.is_dir, varied)) or [folder]
+
+
+_lanes = cache(read_lanes)  # Nox warns if a noxfile defines its sessions twice.
 
 
 def _for_pytest() -> list[str]:

@@ -1,5 +1,6 @@
 """``kernlane slurm`` against the real Slurm that ``ci/with-slurm`` starts. `nox -s slurm` runs these."""
 
+import json
 import os
 import signal
 import subprocess
@@ -17,6 +18,7 @@ NOXFILE = """
     from kernlane.nox import lane
     lane("all", shards=4, coverage=True, workers=1, pytest_args=["-k", "not left_out"])
     lane("two", shards=2, workers=1)
+    lane("varied", env={"MODE": ["good", "it's bad"]}, shards=2, workers=1)
 """
 BLOCKS = """
     from signal_box import *
@@ -50,6 +52,18 @@ def test_four_shards_give_one_whole_run(project):
     assert len(list(merged.out.glob("shards/shard-*.log"))) == 4
     whole = project.run("--coverage", "--", "-k", "not left_out")
     assert (merged.outcomes, merged.covered) == (whole.outcomes, whole.covered)
+
+
+def test_each_variant_has_an_array_and_a_verdict_of_its_own(project):
+    tests = """
+        import os, signal_box
+        def test_mode(): assert os.environ["MODE"] == "good"
+        def test_name(): signal_box.log(os.environ["KERNLANE_VARIANT"])
+    """
+    project.write(test_a=tests)
+    run = project.kernlane("slurm", "varied", "--out", "out").expect(1, "varied(MODE='good'): 2 of 2 shards done")
+    codes = [json.loads(path.read_text())["exit_code"] for path in sorted(run.out.glob("varied-*/results.json"))]
+    assert (codes, len(set(project.log))) == ([0, 1], 2)
 
 
 @pytest.mark.parametrize("how", [(), ("--batch", "--signal=KILL")], ids=["cancelled", "killed"])

@@ -1,12 +1,15 @@
 """How Nox and Invoke call the CLI."""
 
+import os
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kernlane._config import variants
 from kernlane._model.flags import spelling_of
 from kernlane._os.signals import call
+from kernlane._reports.secrets import masker
 
 
 def flags(options: Mapping[str, object]) -> list[str]:
@@ -23,7 +26,19 @@ def flags(options: Mapping[str, object]) -> list[str]:
     return words
 
 
-def call_kernlane(python: Path, args: Sequence[str], root: Path) -> int:
-    """Print the command, so that anyone can repeat it, and run it."""
-    print(f"$ {shlex.join(['kernlane', *args])}", file=sys.stderr, flush=True)
-    return call([str(python), "-m", "kernlane", *args], root)
+def assignments(variables: Mapping[str, str | None]) -> list[str]:
+    """The words before a shell command that give it these variables, with secrets masked. ``None`` unsets one."""
+    given = {name: value for name, value in variables.items() if value is not None}
+    unset = [f"-u {name}" for name in variables if name not in given]
+    mask = masker({**os.environ, **given})
+    return [*(["env", *unset] if unset else []), *(f"{name}={shlex.quote(mask(given[name]))}" for name in given)]
+
+
+def call_kernlane(
+    python: Path, args: Sequence[str], root: Path, variables: Mapping[str, str | None] | None = None
+) -> int:
+    """Print the command, so that anyone can repeat it, and run it. `variables` are those of a lane."""
+    print("$", *assignments(variables or {}), shlex.join(["kernlane", *args]), file=sys.stderr, flush=True)
+    env = {**os.environ, **({} if variables is None else {variants.VARIABLE: None, **variables})}
+    kept = {name: value for name, value in env.items() if value is not None}
+    return call([str(python), "-m", "kernlane", *args], root, kept)

@@ -1,43 +1,87 @@
-"""The one virtual environment that all lanes share, so that torch is installed once."""
+"""The lanes' virtual environments. Lanes with the same Python and requirements share one, and so one copy of torch."""
 
 import hashlib
 import json
 import os
-import re
-import shlex
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from kernlane._cli import installers, interpreters
+from kernlane._cli.backend_requirements import asked_by_the_backend
+from kernlane._cli.interpreters import Interpreter
+from kernlane._commands.init import source
+from kernlane._config.declared import declared_by, uses_setuptools
+from kernlane._config.pip_arguments import items_of, walk
 from kernlane._config.settings import EnvironmentSettings, Project
+from kernlane._config.variants import Variant, digest
 from kernlane._model.errors import MissingError
-from kernlane._os.files import locked, remove
-from kernlane._os.signals import call
+from kernlane._os.files import locked, remove, write_atomically
 from kernlane._util.text import say
 
-_INCLUDE = re.compile(r"^\s*(?:-r|-c|--requirement|--constraint)[ =]*(\S.*?)\s*(?:\s#.*)?$", re.MULTILINE)
+_PLAIN = "kernlane"
 
 
-def shared_python(project: Project, *, refresh: bool = True) -> Path:
-    """The environment's Python, once it has what the settings require. If that is nothing, this Python."""
-    if not (requirements := [*project.settings.requirements, *_own_requirements(project)]):
+def shared_python(
+    project: Project, base: Interpreter | None = None, added: Sequence[str] = (), *, refresh: bool = True
+) -> Path:
+    """The environment's Python, once it has what the settings require, and what the lane has `added`.
+
+    If that is nothing, on this Python, there is no environment. Without `base`, any Python will do: an environment
+    keeps the one that it has, so that a task does not undo what Nox has set up.
+    """
+    general = [*project.settings.requirements, *_own_requirements(project)]
+    folder = project.root / ".nox" / folder_for(base or interpreters.current(), added)
+    if not general and folder.name == _PLAIN:
         return Path(sys.executable)
-    folder = project.root / ".nox" / "kernlane"
     python, stamp = folder / "bin" / "python", folder / "kernlane-requirements.json"
     folder.parent.mkdir(exist_ok=True)
     with locked(folder.parent, waiting=f"waiting for another lane to set up {folder}"):
-        place, wanted = str(folder), _fingerprint(project)
-        had = json.loads(stamp.read_text()) if stamp.exists() and python.exists() else {}
-        if had.get("place") != place:  # An environment can't be moved.
-            _create(folder)
-            stamp.write_text(json.dumps(had := {"place": place}))
+        had = json.loads(stamp.read_text()) if stamp.exists() else {}
+        if not _is_usable(folder, had, base):
+            had = _create(project, folder, base or interpreters.current())
+            write_atomically(stamp, json.dumps(had))
+        wanted = _fingerprint(project, [*general, *added])
         if had.get("requirements") != wanted and (refresh or "requirements" not in had):
-            _install(project, python, requirements)
-            if project.settings.environment.project and (more := _asked_by_the_backend(project, python)):
-                _install(project, python, more)
-            stamp.write_text(json.dumps({"place": place, "requirements": wanted}))
+            _install(project, folder, general, added)
+            write_atomically(stamp, json.dumps({**had, "requirements": wanted}))
     return python
+
+
+def current_python(project: Project, variant: Variant) -> Path:
+    """For ``--no-venv``, where this Python must be what the session says that it is."""
+    from kernlane._config.pins import unmet  # A bare Invoke lacks what this imports.
+
+    if variant.python and not interpreters.is_current(variant.python):
+        running = interpreters.current()
+        raise MissingError(
+            f"the session is for Python {variant.python}, but --no-venv uses the one that runs Nox, which is "
+            f"{running.version}. Drop --no-venv, or add --force-python {running.short_name}."
+        )
+    if lacking := list(unmet(variant.requirements, project.root)):
+        raise MissingError(
+            f"--no-venv installs nothing, and in {sys.executable}, {'; '.join(lacking)}. "
+            "Drop --no-venv, or install the lane's requirements."
+        )
+    return Path(sys.executable)
+
+
+def folder_for(base: Interpreter, added: Sequence[str]) -> str:
+    is_current = base.identity == interpreters.current().identity
+    if is_current and not added:
+        return _PLAIN
+    details = [*([base.prefix] if base.is_pinned and not is_current else []), *added]
+    return "-".join([_PLAIN, base.short_name, *([digest(details)] if details else [])])
+
+
+def _is_usable(folder: Path, stamp: dict[str, str], base: Interpreter | None) -> bool:
+    if stamp.get("place") != str(folder):  # An environment can't be moved.
+        return False
+    if not (now := interpreters.describe(folder / "bin" / "python")):
+        return False
+    # An earlier release did not record the interpreter.
+    return stamp.get("python", now.identity) == now.identity == (base or now).identity
 
 
 def _own_requirements(project: Project) -> list[str]:
@@ -53,53 +97,69 @@ def _own_requirements(project: Project) -> list[str]:
     return own_requirements(project)
 
 
-def _create(folder: Path) -> None:
-    say(f"creating the environment {folder}")
+def _create(project: Project, folder: Path, base: Interpreter) -> dict[str, str]:
+    """Returns its stamp."""
+    say(f"creating the environment {folder} with Python {base.version}")
     remove(folder)
-    folder.mkdir()
-    (folder / ".gitignore").write_text("*\n")  # Or else --changed would see thousands of unknown files.
-    # From the base interpreter: an environment made from inside another would depend on that one.
-    base = getattr(sys, "_base_executable", sys.executable)
-    if call([base, "-m", "venv", str(folder)]):
-        raise MissingError(f"`{base} -m venv` failed. On Debian or Ubuntu, install python3-venv.")
+    try:
+        # An isolated build gets the newest setuptools that it admits, and an old one here would satisfy the installer.
+        builds_with_it = project.settings.environment.project and uses_setuptools(project)
+        installers.create(folder, base.executable, with_setuptools=not builds_with_it)
+    finally:
+        if folder.is_dir():
+            (folder / ".gitignore").write_text("*\n")  # Or else --changed would see thousands of unknown files.
+    return {"place": str(folder), "python": base.identity}
 
 
-def _install(project: Project, python: Path, requirements: Sequence[str]) -> None:
-    say(f"installing {shlex.join(requirements)}")
-    if call([str(python), "-m", "pip", "install", "--quiet", *requirements], project.root):
+def _install(project: Project, folder: Path, general: Sequence[str], added: Sequence[str]) -> None:
+    """Each call of the installer has all the requirements, so that none can quietly undo another."""
+    python = folder / "bin" / "python"
+    arguments = _combined(project, folder, general, added) if added else list(general)
+    if arguments:
+        installers.install(python, arguments, project.root)
+    more = []
+    if project.settings.environment.project:
+        more += asked_by_the_backend(project, python)
+        if not declared_by(project).is_complete:
+            say("setup.py computes some of its requirements. If one is missing, add it to tool.kernlane.requirements.")
+    if not project.settings.requirements and folder.name != _PLAIN and not _can_run_kernlane(python):
+        more.append(_this_kernlane())
+    if more:
+        installers.install(python, [*arguments, *more], project.root)
+
+
+def _combined(project: Project, folder: Path, general: Sequence[str], added: Sequence[str]) -> list[str]:
+    from kernlane._config.pins import combine  # A bare Invoke lacks what this imports.
+
+    combined = combine(general, added, project.root, folder)
+    for path, text in combined.files.items():
+        path.write_text(text, encoding="utf-8")
+    for loser, winner in dict.fromkeys(combined.replaced):
+        say(f"the lane's {winner} replaces the project's {loser}")
+    return combined.arguments
+
+
+def _can_run_kernlane(python: Path) -> bool:
+    return not subprocess.run([python, "-c", "import kernlane, pytest"], capture_output=True).returncode
+
+
+def _this_kernlane() -> str:
+    try:
+        return source.requirement()
+    except MissingError as error:
         raise MissingError(
-            "pip could not install tool.kernlane.requirements; its message is above. "
-            "On a host with no network, use the current environment instead: `nox --no-venv -s LANE`."
-        )
+            "a lane with a Python or requirements of its own has an environment of its own, which needs Kernlane. "
+            "Add that to tool.kernlane.requirements."
+        ) from error
 
 
-def _asked_by_the_backend(project: Project, python: Path) -> list[str]:
-    """scikit-build-core works some of its requirements out, such as setuptools-scm for a dynamic version."""
-    if not project.uses_scikit_build:
-        return []
-    ask = "import json, scikit_build_core.build as backend; print(json.dumps(backend.get_requires_for_build_wheel()))"
-    env = {**os.environ, "PATH": os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])}
-    asked = subprocess.run([python, "-I", "-c", ask], cwd=project.root, env=env, capture_output=True, text=True)
-    if asked.returncode:
-        raise MissingError(f"scikit-build-core could not say what the build requires:\n{asked.stderr.strip()}")
-    return list(json.loads(asked.stdout.splitlines()[-1]))
-
-
-def _fingerprint(project: Project) -> str:
-    """Covers the arguments, the files that they name, and the dependencies that the project declares."""
-    arguments = project.settings.requirements
+def _fingerprint(project: Project, arguments: Sequence[str]) -> str:
+    """Covers the arguments, the files that they name, and where the project declares its dependencies."""
     declared = [project.pyproject.get(table) for table in ("project", "build-system", "dependency-groups")]
-    digest = hashlib.sha256(repr([arguments, project.settings.environment, declared]).encode())
-    named = (re.sub(r"^(-r|-c|--requirement=|--constraint=)", "", argument) for argument in arguments)
-    for file in _with_includes([project.root / name for name in named], set()):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
-
-
-def _with_includes(paths: Sequence[Path], seen: set[Path]) -> Iterator[Path]:
-    for path in paths:
-        if path.is_file() and path.resolve() not in seen:
-            seen.add(path.resolve())
-            yield path
-            included = _INCLUDE.findall(path.read_text(errors="replace")) if path.suffix != ".whl" else []
-            yield from _with_includes([path.parent / name for name in included], seen)
+    found = hashlib.sha256(repr([arguments, project.settings.environment, declared]).encode())
+    items = walk(items_of(arguments), project.root)
+    named = [(folder if item.option else project.root) / item.value for item, folder in items]
+    # Path.is_file would raise for a requirement that is too long to be a file's name.
+    for file in filter(os.path.isfile, [*named, project.root / "setup.py", project.root / "setup.cfg"]):
+        found.update(file.read_bytes())
+    return found.hexdigest()

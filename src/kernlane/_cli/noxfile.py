@@ -22,5 +22,7 @@ def read_lanes(root: Path) -> list[Lane]:
     with redirect_stdout(sys.stderr):
         runpy.run_path(str(noxfile))
     return [
-        replace(getattr(each.function, ATTRIBUTE, Lane(each.name)), tags=each.tags) for each in registered_sessions()
+        replace(lane, tags=each.tags)
+        for each in registered_sessions()
+        for lane in getattr(each.function, ATTRIBUTE, [Lane(each.name)])
     ]

@@ -3,14 +3,16 @@
 import shlex
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernlane._commands.command_log import command_log
 from kernlane._commands.merge.steps import merge
+from kernlane._config import variants
 from kernlane._config.settings import Project
-from kernlane._model.errors import KernlaneError, MissingError, UsageError
+from kernlane._model.errors import ExitCode, KernlaneError, MissingError, UsageError
 from kernlane._os import slurm
 from kernlane._os.files import remove
 from kernlane._os.log import log, log_once
@@ -27,6 +29,8 @@ _SETTLING_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Submission:
+    """One session of a lane."""
+
     python: Path
     args: Sequence[str]
     """Those of ``kernlane run`` before its ``--``."""
@@ -35,26 +39,36 @@ class Submission:
     options: Sequence[str]
     resubmissions: int
     out: Path
+    variables: Mapping[str, str | None] = field(default_factory=dict, repr=False)  # The log must show no secret.
+    label: str = ""
+    """The session's name, where several are submitted together."""
 
 
-def run_on_slurm(project: Project, submission: Submission) -> int:
+def run_on_slurm(project: Project, submissions: Sequence[Submission]) -> int:
+    """Each has an array and a merge of its own. The exit code is that of the first that fails."""
     project.create_state()
-    array = _Array(project, submission)
-    with command_log(array.folder, "slurm", submission), Interruptions().watching() as interruptions:
-        try:
-            array.submit(range(1, submission.shards + 1))
-            while array.poll():
-                with interruptions.allowed():
-                    time.sleep(_POLL_SECONDS)
-        finally:
-            array.cancel()
-    folders = [array.folder_of(shard) for shard in range(1, submission.shards + 1)]
-    return merge(project, folders, submission.out, coverage=False, fail_under=None)
+    arrays = [_Array(project, submission) for submission in submissions]
+    with (
+        command_log(arrays[0].folder, "slurm", submissions),
+        Interruptions().watching() as interruptions,
+        ExitStack() as cleanup,
+    ):
+        for array in arrays:
+            cleanup.callback(array.cancel)
+            array.submit(array.shards)
+        running = arrays
+        while running := [array for array in running if array.poll()]:
+            with interruptions.allowed():
+                time.sleep(_POLL_SECONDS)
+    codes = [array.merge() for array in arrays]
+    return next(filter(None, codes), ExitCode.OK)
 
 
 class _Array:
     def __init__(self, project: Project, submission: Submission) -> None:
-        self._root = project.root
+        self._project = project
+        self._prefix = f"{submission.label}: " if submission.label else ""
+        self.shards = range(1, submission.shards + 1)
         self._submission = submission
         self.folder = submission.out.absolute() / "shards"
         self._jobs: dict[int, str] = {}
@@ -72,11 +86,11 @@ class _Array:
         for shard in shards:
             remove(self.folder_of(shard))
             self._ended_at.pop(shard, None)
-        job = slurm.submit(self._script(), shards, self.folder, self._submission.options, self._root)
+        job = slurm.submit(self._script(), shards, self.folder, self._submission.options, self._project.root)
         self._jobs |= dict.fromkeys(shards, job)
         self._tries.update(shards)
         log.info("job %s has the shards %s", job, ", ".join(map(str, shards)))
-        say(f"submitted {plural(len(shards), 'shard')} as job {job}; the logs are in {self.folder}")
+        say(f"{self._prefix}submitted {plural(len(shards), 'shard')} as job {job}; the logs are in {self.folder}")
 
     def poll(self) -> bool:
         """Returns whether any shard is still to finish."""
@@ -101,6 +115,12 @@ class _Array:
             slurm.cancel(jobs)
             say(f"cancelled job {', '.join(jobs)}")
 
+    def merge(self) -> int:
+        if self._prefix:
+            say(f"{self._prefix}merging its shards")
+        folders = [self.folder_of(shard) for shard in self.shards]
+        return merge(self._project, folders, self._submission.out, coverage=False, fail_under=None)
+
     def _settle(self, shard: int, state: str) -> None:
         """Failed tests are a result. A shard is lost if it has none, or if Slurm cut it short."""
         by_itself = state in ("COMPLETED", "FAILED", "GONE")
@@ -115,7 +135,7 @@ class _Array:
                 del self._jobs[shard]
                 return
         output = self.folder / f"shard-{shard}.{self._jobs[shard]}.log"
-        lost = f"shard {shard}/{self._submission.shards} was lost ({state})"
+        lost = f"{self._prefix}shard {shard}/{self._submission.shards} was lost ({state})"
         if self._tries[shard] > self._submission.resubmissions:
             raise KernlaneError(f"{lost}, after {plural(self._tries[shard], 'submission')}. See {output}.")
         say(f"{lost}, and is submitted again")
@@ -128,11 +148,15 @@ class _Array:
             *(f"{n} {state}" for state, n in Counter(unfinished).items()),
         ]
         if (line := ", ".join(parts)) != self._shown:
-            say(line)
+            say(self._prefix + line)
             self._shown = line
 
     def _script(self) -> str:
         submission, task = self._submission, '"$SLURM_ARRAY_TASK_ID"'
         run = shlex.join([str(submission.python), "-m", "kernlane", "run", *submission.args])
         part = f"--shard {task}/{submission.shards} --out {shlex.quote(str(self.folder / 'shard-'))}{task}"
-        return f"#!/bin/sh\nexec {run} {part} {shlex.join(['--', *submission.pytest_args])}\n"
+        setup = "".join(
+            f"unset {name}\n" if value is None else f"export {name}={shlex.quote(value)}\n"
+            for name, value in {variants.VARIABLE: None, **submission.variables}.items()
+        )
+        return f"#!/bin/sh\n{setup}exec {run} {part} {shlex.join(['--', *submission.pytest_args])}\n"

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
@@ -92,13 +92,13 @@ def die_with_parent(number: int, parent: int) -> None:
         os.kill(os.getpid(), number)
 
 
-def call(command: Sequence[str], cwd: Path | None = None) -> int:
+def call(command: Sequence[str], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> int:
     """Run `command` in the foreground, pass on any request to stop, and wait while it winds down.
 
     Raises KeyboardInterrupt afterwards if there was such a request.
     """
     parent = os.getpid()
-    child = subprocess.Popen(command, cwd=cwd, preexec_fn=lambda: die_with_parent(signal.SIGTERM, parent))
+    child = subprocess.Popen(command, cwd=cwd, env=env, preexec_fn=lambda: die_with_parent(signal.SIGTERM, parent))
     received = []
 
     def pass_on(number: int, _frame: FrameType | None) -> None:
