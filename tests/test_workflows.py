@@ -15,11 +15,12 @@ from samples import TIMED
 
 WORKFLOWS = {path.stem: yaml.safe_load(path.read_text()) for path in (REPOSITORY / ".github/workflows").glob("*.yml")}
 NOXFILE = """
-    import nox
+    import nox, sys
     from kernlane.nox import bench_lane, lane
     print("noise")
 
     lane("cpu", shards=2, coverage=True, tags=["pr"])
+    lane("varied", python=["%d.%d" % sys.version_info[:2]], env={"MODE": ["a b", "c"]}, shards=2, tags=["varied"])
     lane("gpu", runs_on=["self-hosted", "h100"], devices="cuda", tags=["nightly"])
     bench_lane(paths=["test_speed.py"], runs_on="h100")
 
@@ -61,7 +62,7 @@ def run_steps(project, job, context):
     return passed, output
 
 
-def run_lanes(project, name, changed=""):
+def run_lanes(project, name, changed="", tag="pr"):
     """Each job has a checkout of its own, and files travel as the artifacts do."""
     jobs, plan, report = WORKFLOWS["lanes"]["jobs"], project.clone(f"{name} plan"), project.clone(f"{name} report")
 
@@ -71,7 +72,7 @@ def run_lanes(project, name, changed=""):
             (shutil.copytree if path.is_dir() else shutil.copy)(path, copy)
 
     carry(project, plan, "*.json")
-    assert run_steps(plan, jobs["plan"], {"inputs.tag": "pr"})[0]
+    assert run_steps(plan, jobs["plan"], {"inputs.tag": tag})[0]
     results = []
     for entry in json.loads(plan.told("GITHUB_OUTPUT").removeprefix("matrix="))["include"]:
         carry(plan, runner := project.clone(f"{name} {entry['id']}"), "*.json")
@@ -100,6 +101,23 @@ def test_a_push_and_then_pull_requests(project):
     passed, output, summary = run_lanes(project, "bug", base)
     assert (passed, "1 failed, 1 passed" in summary) == (False, True), output
     assert "\n::error file=test_a.py,line=4,title=failed%3A test_a.py%3A%3Atest_b::assert 0%0Akernlane run" in output
+
+
+def test_each_variant_has_its_jobs_and_one_failure_fails_the_merge(project):
+    project.write(test_b="import os\ndef test_mode(): assert os.environ['MODE'] == 'c'")
+    project.commit()
+    passed, output, summary = run_lanes(project, "varied", tag="varied")
+    assert (passed, summary.partition("\n")[0]) == (False, "# 1 failed, 2 passed"), output
+    assert (output.count("$ MODE='a b' "), output.count("$ MODE=c ")) == (2, 2)
+
+
+@pytest.mark.parametrize("folder", [".github/workflows", "src/kernlane/_commands/init/workflows"])
+@pytest.mark.parametrize(("workflow", "job"), [("lanes", "test"), ("comments", "bench")])
+def test_a_job_sets_up_its_python_and_fails_without_it(folder, workflow, job):
+    steps = yaml.safe_load((REPOSITORY / folder / f"{workflow}.yml").read_text())["jobs"][job]["steps"]
+    [index] = [index for index, step in enumerate(steps) if "setup-python" in step.get("uses", "")]
+    assert steps[index]["if"] == steps[index]["with"]["python-version"] == "${{ matrix.python }}"
+    assert "nox --error-on-missing-interpreters" in steps[index + 1]["run"]
 
 
 def test_the_matrix_has_each_lanes_runner(project):

@@ -120,12 +120,20 @@ jobs:
           python3 -m venv "$RUNNER_TEMP/kernlane"
           "$RUNNER_TEMP/kernlane/bin/pip" install --quiet "$KERNLANE"
           echo "$RUNNER_TEMP/kernlane/bin" >>"$GITHUB_PATH"
+      - name: Set up the lane's Python
+        if: ${{ matrix.python }}
+        uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
+        with:
+          python-version: ${{ matrix.python }}
+          allow-prereleases: true
       - name: Compare with where the branch began
         env:
           SESSION: ${{ matrix.session }}
           ID: ${{ matrix.id }}
           BASE: ${{ needs.approve.outputs.base }}
-        run: nox -s "$SESSION" -- --base "$(git merge-base "$BASE" HEAD)" --out ".kernlane/speed/$ID"
+        run: |
+          nox --error-on-missing-interpreters -s "$SESSION" \
+            -- --base "$(git merge-base "$BASE" HEAD)" --out ".kernlane/speed/$ID"
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:

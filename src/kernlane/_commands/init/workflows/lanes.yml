@@ -100,6 +100,12 @@ jobs:
             ~/.triton/cache
           key: kernels-${{ matrix.id }}-${{ github.sha }}
           restore-keys: kernels-${{ matrix.id }}-
+      - name: Set up the lane's Python
+        if: ${{ matrix.python }}
+        uses: actions/setup-python@ece7cb06caefa5fff74198d8649806c4678c61a1 # v6.3.0
+        with:
+          python-version: ${{ matrix.python }}
+          allow-prereleases: true
       - name: Run the session
         env:
           SESSION: ${{ matrix.session }}
@@ -112,7 +118,7 @@ jobs:
           if [[ $IS_LANE == true ]]; then
             flags=(--out ".kernlane/runs-of-ci/$ID" ${SHARD:+--shard "$SHARD"} ${CHANGED:+--changed "$CHANGED"})
           fi
-          nox -s "$SESSION" -- "${flags[@]}"
+          nox --error-on-missing-interpreters -s "$SESSION" -- "${flags[@]}"
       - if: ${{ !cancelled() && matrix.lane }}
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
