@@ -163,7 +163,7 @@ def test_the_matrix_names_sessions_as_nox_does(project):
         'lane("b-x")',
     )
     jobs = json.loads(project.start("matrix").finish().expect(0).output)["include"]
-    listed = json.loads(nox(project, "-l", "--json", "-k", "not nothing").expect(0).output)
+    listed = json.loads(nox(project, "-l", "--json", "-s", "a", "b", "c", "b-x").expect(0).output)
     assert {job["session"] for job in jobs} == {each["session"] for each in listed}
     assert [(job["id"], job["python"]) for job in jobs[1:3]] == [("a-3.10-2of2", "3.10"), ("a-python3.13-1of2", "3.13")]
     assert [job.get("python") for job in jobs[4:]] == ["3.12", "3.12", None, None, None]

@@ -140,7 +140,9 @@ def _combined(project: Project, folder: Path, general: Sequence[str], added: Seq
 
 
 def _can_run_kernlane(python: Path) -> bool:
-    return not subprocess.run([python, "-c", "import kernlane, pytest"], capture_output=True).returncode
+    return not subprocess.run(
+        [python, "-c", "import kernlane, msgspec, psutil, pytest"], capture_output=True
+    ).returncode
 
 
 def _this_kernlane() -> str:
