@@ -165,7 +165,15 @@ class Project:
         self.ledger = root.parent / "ledger"
         self.started = []
         inherited = ("PYTEST_", "OMP_", "MKL_", "OPENBLAS_NUM", "KERNLANE_DEVICES", "KERNLANE_LEASE")
-        inherited += ("KERNLANE_SIZE", "KERNLANE_ROOT", "KERNLANE_PORT", "MASTER_PORT", "GITHUB_", "GIT_")
+        inherited += (
+            "KERNLANE_SIZE",
+            "KERNLANE_ROOT",
+            "KERNLANE_VARIANT",
+            "KERNLANE_PORT",
+            "MASTER_PORT",
+            "GITHUB_",
+            "GIT_",
+        )
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
         self.env |= {"KERNLANE_LOCK_DIR": str(self.ledger), "CUDA_VISIBLE_DEVICES": "", "COLUMNS": "160", "CI": "false"}
         self.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_DEBUG_TEMPROOT": str(root.parent)}

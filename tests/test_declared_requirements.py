@@ -5,8 +5,9 @@ from textwrap import dedent
 
 import pytest
 
+from kernlane._config.declared import declared_by
 from kernlane._config.pins import combine, unmet
-from kernlane._config.requirements import extras_of, own_requirements, unread_requirements
+from kernlane._config.requirements import own_requirements
 from kernlane._config.settings import EnvironmentSettings, Settings, project_at
 from kernlane._model.errors import UsageError
 
@@ -49,14 +50,14 @@ def wanting(root, files, *extras):
 )
 def test_setup_py_is_read_and_never_run(tmp_path, source, found, unread):
     project = wanting(tmp_path, {"setup.py": source})
-    assert (own_requirements(project), unread_requirements(project)) == ([SETUPTOOLS, *found], unread)
+    assert (own_requirements(project), not declared_by(project).is_complete) == ([SETUPTOOLS, *found], unread)
     assert [path.name for path in tmp_path.iterdir()] == ["setup.py"]
 
 
 def test_an_extra_that_names_the_project_keeps_its_marker_for_the_lanes_python(tmp_path):
     extras = {"test": ["My_Lib[old]; python_version < '3'", "a"], "old": "b", "old:os_name == 'nt'": ["c"]}
     project = wanting(tmp_path, {"setup.py": f"setup(name='my-lib', extras_require={extras})"}, "test")
-    assert extras_of(project) == ["test", "old"]
+    assert list(declared_by(project).extras) == ["test", "old"]
     assert own_requirements(project)[1:] == [
         'b; python_version < "3"',
         'c; python_version < "3" and os_name == "nt"',
@@ -82,7 +83,7 @@ def test_setup_cfg(tmp_path):
         tmp_path, {"setup.py": "setup()", "setup.cfg": settings, "one.txt": "f", "two.txt": "lib[gpu]"}, "test"
     )
     found = ["a", "b", 'c; python_version > "3"', "d @ file:///my%20d", 'e; os_name == "posix"', "f", "g"]
-    assert (own_requirements(project), extras_of(project)) == ([SETUPTOOLS, *found], ["Test", "gpu"])
+    assert (own_requirements(project), list(declared_by(project).extras)) == ([SETUPTOOLS, *found], ["Test", "gpu"])
 
 
 DYNAMIC = """
@@ -109,7 +110,7 @@ def test_dynamic_requirement_files(tmp_path):
 )
 def test_setup_py_counts_only_where_the_build_would_use_it(tmp_path, pyproject, found, unread):
     project = wanting(tmp_path, {"pyproject.toml": pyproject, "setup.py": "setup(install_requires=['a', more()])"})
-    assert (own_requirements(project), unread_requirements(project)) == (found, unread)
+    assert (own_requirements(project), not declared_by(project).is_complete) == (found, unread)
 
 
 @pytest.mark.parametrize(

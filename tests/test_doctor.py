@@ -20,6 +20,19 @@ def test_a_healthy_machine(standin_project):
     assert not (standin_project.root / ".kernlane").exists()
 
 
+@pytest.mark.parametrize(
+    ("files", "code", "words"),
+    [
+        ({"csrc/a.cu": ""}, 0, "nothing is built, although there is csrc/a.cu"),
+        ({"pyproject.toml": "build-system = {build-backend = 'mesonpy', requires = ['absent']}"}, 11, "absent is not"),
+        ({"Makefile": "a.so:\n\tcc -shared a.c"}, 0, "the project is built with `make -j"),
+    ],
+)
+def test_it_says_how_the_project_is_built(project, files, code, words):
+    project.write(files)
+    project.kernlane("doctor").expect(code, words)
+
+
 def test_each_problem_has_its_fix(project):
     project.write({"CMakeLists.txt": "cmake_minimum_required(VERSION 99.1...99.2)"})
     project.env |= {"CXX": "no-such-compiler", "KERNLANE_LOCK_DIR": str(project.root / "CMakeLists.txt" / "ledger")}

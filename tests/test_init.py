@@ -61,11 +61,17 @@ def test_the_lanes_suit_the_project(inline):
 def test_nothing_is_guessed_that_could_block_a_run(inline):
     files = ["requirements.txt", "requirements-test.txt", "requirements-test-cuda.txt", "requirements-test-rocm.txt"]
     inline.write(
-        {**dict.fromkeys(files, ""), "optional/CMakeLists.txt": NATIVE["CMakeLists.txt"], "setup.py": "setup()"}
+        {
+            **dict.fromkeys(files, ""),
+            "optional/CMakeLists.txt": NATIVE["CMakeLists.txt"],
+            "setup.py": "setup(install_requires=computed())",
+        }
     )
     inline.write({".gitmodules": '[submodule "gone"]\n\tpath = gone\n'})
     inline.commit()
-    init(inline).expect(0, 'set source = "optional"', "of requirements-test-cuda.txt, requirements-test-rocm.txt, add")
+    init(inline).expect(
+        0, 'set source = "optional"', "of requirements-test-cuda.txt, requirements-test-rocm.txt, add", "computes"
+    )
     settings = load_project(inline.root).settings
     assert settings.build == BuildSettings()
     assert settings.requirements[1:] == ("-r", "requirements-test.txt", "-r", "requirements.txt")
@@ -111,12 +117,12 @@ def test_it_sits_beside_what_is_there(project, tasks):
 
 def test_cmake_files_in_a_subfolder_and_submodules(project):
     cmake = NATIVE["CMakeLists.txt"].replace("csrc/", "")
-    project.write({**NATIVE, "csrc/CMakeLists.txt": cmake, "setup.py": "", "tests/requirements.txt": ""})
+    project.write({**NATIVE, "csrc/CMakeLists.txt": cmake, "tests/requirements.txt": ""})
     project.write(
         {".gitmodules": '[submodule "a"]\n\tpath = third/a\n', "third/a/CMakeLists.txt": cmake, "third/a/test_a.py": ""}
     )
     (project.root / "CMakeLists.txt").unlink()
-    init(project).expect(0, "what only setup.py requires")
+    init(project).expect(0, "is built with CMake (from csrc)")
     settings = load_project(project.root).settings
     assert (settings.build.source, settings.build.required_paths) == ("csrc", ())
     assert settings.requirements[-2:] == ("-r", "tests/requirements.txt")

@@ -114,3 +114,19 @@ def test_a_secret_that_is_a_common_word_changes_no_id_path_or_key(project):
     assert "password=postgres" not in (run.out / "results.json").read_text()
     assert test["id"] in (project.root / ".kernlane/history.json").read_text()
     project.run("--rerun-failed", run.out / "results.json").expect(1, "1 failed")
+
+
+def test_the_shards_of_each_variant_are_a_lane_of_their_own(project):
+    project.write(test_a="def test_a(): pass\ndef test_b(): pass")
+    for index, variant in ((1, "old"), (2, "new")):
+        project.env["KERNLANE_VARIANT"] = variant
+        project.run("--shard", f"{index}/2", "--out", variant).expect(0)
+    project.kernlane("merge", "old", "new", "--out", "out").expect(4, "shard 2/2 of the run in old is missing")
+
+
+def test_one_variants_map_does_not_serve_another(project):
+    project.write(lib="x = 1", test_a="import lib\ndef test_a(): pass")
+    project.commit()
+    project.run("--coverage").expect(0)
+    project.env["KERNLANE_VARIANT"] = "other"
+    project.run("--changed", "HEAD").expect(0, "there is no dependency map for CPU at full size in the variant other")

@@ -11,13 +11,12 @@ from kernlane._build.layout import plain_copies, plan_layout
 from kernlane._build.log import BuildLog
 from kernlane._build.sources import empty_submodules, project_files
 from kernlane._build.stage import Stage, make_stage
+from kernlane._config import variants
 from kernlane._config.settings import Project
 from kernlane._model.errors import BuildError
 from kernlane._os.files import locked, remove, remove_unused
 from kernlane._os.log import log
 from kernlane._util.text import format_duration, say
-
-_VARIANT = "KERNLANE_VARIANT"
 
 
 def was_built(project: Project, flavour: str) -> bool:
@@ -57,7 +56,7 @@ def staged(
 
 def _home(project: Project, flavour: str) -> Path:
     """Lanes that differ in their Python, their requirements or their variables would undo each other's builds."""
-    return project.state / "build" / "-".join(filter(None, [flavour, os.environ.get(_VARIANT)]))
+    return project.state / "build" / "-".join(filter(None, [flavour, os.environ.get(variants.VARIABLE)]))
 
 
 class _Build:

@@ -1,13 +1,14 @@
-"""Where the tests' imports come from, and the proof that they did."""
+"""Where the tests' imports come from, and where they did come from."""
 
 import json
 import os
 import pkgutil
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
 from kernlane._build.stage import Stage
-from kernlane._model.errors import BuildError
 from kernlane._util import unmocked
 
 
@@ -43,14 +44,11 @@ def loaded_copies(libraries: Iterable[str]) -> set[tuple[str, str]]:
     return {(name, path) for name in libraries for path in mapped if path.endswith(f"/{name}")}
 
 
-def check_origins(stage: Stage, loaded: Iterable[tuple[str, str]]) -> None:
-    """Refuse a run whose tests loaded a namesake of a library that was built, and not the library itself."""
-    loaded = sorted(loaded)
-    ours = {name for name, path in loaded if Path(path).is_relative_to(stage.folder)}
-    for name, path in loaded:
-        # A bare file name, such as _C.so, can also belong to an unrelated package.
-        if not Path(path).is_relative_to(stage.folder) and ("/" in name or name not in ours):
-            raise BuildError(
-                f"the tests loaded {path} instead of this build's {name}, so they say nothing about this build. "
-                "Delete or uninstall that copy, or stop the tests from loading it by its path."
-            )
+def places_of(modules: Iterable[str]) -> set[tuple[str, str]]:
+    """For each of `modules` that this process has imported: its folders or its file, and each library below those."""
+    places = set()
+    for name in modules:
+        if type(module := sys.modules.get(name)) is ModuleType and (file := vars(module).get("__file__")):
+            places |= {(name, os.fspath(place)) for place in vars(module).get("__path__", [file])}
+    libraries = [path for path in mapped_files() if path.endswith(".so")] if places else []
+    return places | {(name, path) for name, place in places for path in libraries if path.startswith(f"{place}/")}

@@ -85,9 +85,10 @@ def _differences(project: Project, results: Results, then: Origin) -> Iterator[s
     for origin, checkout in ((then, "that checkout had"), (now, "this checkout has")):
         if origin.dirty:
             yield f"{checkout} uncommitted changes"
-    for name in sorted({*then.versions, *now.versions}):
-        if then.versions.get(name) != now.versions.get(name):
-            yield f"{name} was {then.versions.get(name, 'absent')}, and is {now.versions.get(name, 'absent')}"
+    before, after = ({**each.versions, "the lane's variant": each.variant or "none"} for each in (then, now))
+    for name in sorted({*before, *after}):
+        if before.get(name) != after.get(name):
+            yield f"{name} was {before.get(name, 'absent')}, and is {after.get(name, 'absent')}"
     if results.devices:
         try:
             devices = find_devices(

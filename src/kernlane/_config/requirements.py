@@ -27,16 +27,6 @@ def own_requirements(project: Project) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def extras_of(project: Project) -> list[str]:
-    """The names that ``tool.kernlane.environment.extras`` may have."""
-    return list(declared_by(project).extras)
-
-
-def unread_requirements(project: Project) -> bool:
-    """Whether ``setup.py`` computes some of its requirements, which `own_requirements` then lacks."""
-    return not declared_by(project).is_complete
-
-
 def _group(groups: Mapping[str, Any], name: str) -> Sequence[str]:
     _check_exists("groups", name, groups)
     try:

@@ -16,9 +16,15 @@ from kernlane._coverage.scope import Scope
 _FILE_NAME = re.compile(rb"\0([^\0]+(?:%s))(?=\0)" % b"|".join(re.escape(each.encode()) for each in NATIVE))
 
 
+@functools.cache
+def _files_in(note: Path) -> frozenset[Path]:
+    return frozenset(Path(os.fsdecode(name)) for name in set(_FILE_NAME.findall(note.read_bytes())))
+
+
 class Audit:
     def __init__(self, build: InstrumentedBuild, scope: Scope) -> None:
         self._build, self._scope = build, scope
+        self._base_names = {path.name for path in scope.native_files}
         self.name_of = functools.cache(self._name_of)
 
     def _name_of(self, compiled: str | Path) -> str | None:
@@ -26,6 +32,10 @@ class Audit:
         path = self._build.backend.original(self._build.folder, Path(os.path.normpath(self._scope.root / compiled)))
         name = self._scope.native_files.get(path.resolve())
         return name or (None if path.name.endswith(NATIVE) else self._scope.name_of(path))
+
+    def concerns(self, note: Path) -> bool:
+        """Whether the object has code of any file in scope. Reading a vendored library's would take long."""
+        return any(self.name_of(path) or path.name in self._base_names for path in _files_in(note))
 
     def unmeasured(self, reported: Collection[str]) -> dict[str, str]:
         """`reported` are the files that gcov has given lines of."""
@@ -50,8 +60,7 @@ class Audit:
         for name in names & notes.keys():
             if not notes[name].exists():
                 yield name, "the project's own flags or compiler kept it from being instrumented"
-        noted = {each for note in self._build.records.rglob("*.gcno") for each in _FILE_NAME.findall(note.read_bytes())}
-        for path in map(Path, map(os.fsdecode, noted)) if names else ():
+        for path in set().union(*map(_files_in, self._build.records.rglob("*.gcno"))) if names else ():
             if path.is_absolute() and (own := self.name_of(path)) and own in names:
                 yield own, "gcov has given none of its lines"
             elif not (path.is_absolute() and path.exists()):

@@ -91,7 +91,7 @@ class NativeCoverage:
     def _read_with_gcovr(self, scope: Scope, audit: Audit) -> tuple[Lines, list[str]]:
         """The lines, and the files in which gcov has worked out a count below zero."""
         self._work.mkdir()
-        for number, note in enumerate(self._notes):
+        for number, note in enumerate(note for note in self._notes if audit.concerns(self.build.records / note)):
             # gcovr passes over an object that never ran if one in another folder has the same name.
             shutil.copyfile(self.build.records / note, own := self._work / f"{number}-{note.name}")
             if note in self._counts:

@@ -200,6 +200,8 @@ class Origin:
     flags: Mapping[str, Any]
     untracked: Mapping[str, str] | None = None
     """Of a shard: a digest of each file that git does not track and that may bear on the tests."""
+    variant: str = ""
+    """Of a lane that varies: names its Python, variables and requirements."""
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,23 @@
-"""After each test, records what a later crash would take with it: coverage, and which build was loaded."""
+"""After each test, records what a later crash would take with it: coverage, and which code was loaded."""
 
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from types import ModuleType
 
 import pytest
 
-from kernlane._build.imports import loaded_copies
+from kernlane._build.imports import loaded_copies, places_of
 from kernlane._coverage import recording
+from kernlane._plan import Plan
 from kernlane._state.journal import Journal
 
 
 class Checkpoints:
-    def __init__(self, libraries: Sequence[str], journal: Journal) -> None:
-        self._libraries = libraries
+    def __init__(self, plan: Plan, journal: Journal) -> None:
+        self._libraries, self._own_modules = plan.libraries, plan.own_modules
         self._journal = journal
         self._loaded: set[tuple[str, str]] = set()
+        self._imported: set[tuple[str, str]] = set()
         self._modules = 0
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -50,3 +52,6 @@ class Checkpoints:
         for copy in loaded_copies(self._libraries) - self._loaded if self._libraries else ():
             self._loaded.add(copy)
             self._journal.native_module(*copy)
+        for place in places_of(self._own_modules) - self._imported:
+            self._imported.add(place)
+            self._journal.imported(*place)

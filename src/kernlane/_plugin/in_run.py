@@ -83,7 +83,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         Deselection(plan, role, journal),
         Targeting(plan, role, journal),  # Later plugins are called first, and its skip must come before their error.
         CompileJudge(plan, role),
-        Checkpoints(plan.libraries, journal),
+        Checkpoints(plan, journal),
         guard,
     ):
         plugins.register(plugin)

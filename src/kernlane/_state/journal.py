@@ -24,6 +24,8 @@ class JournalState:
     verdicts: dict[Key, Verdict] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     native_modules: set[tuple[str, str]] = field(default_factory=set)
+    imported: set[tuple[str, str]] = field(default_factory=set)
+    """Pairs of one of the project's modules, and a folder or a file that the tests had it from."""
     left_out: dict[str, int] = field(default_factory=dict)
     rootdir: str = "."
     """Where pytest's ids start, from the project's root."""
@@ -80,6 +82,9 @@ class Journal:
 
     def native_module(self, name: str, path: str) -> None:
         self._append("native_module", [name, path])
+
+    def imported(self, name: str, place: str) -> None:
+        self._append("imported", [name, place])
 
     def stopped(self, exit_code: int, reason: str) -> None:
         self._append("stopped", [int(exit_code), reason])
@@ -170,6 +175,8 @@ def _apply(account: JournalState, event: object) -> None:
             account.notes.append(text)
         case ["native_module", [str(name), str(path)]]:
             account.native_modules.add((name, path))
+        case ["imported", [str(name), str(place)]]:
+            account.imported.add((name, place))
         case ["stopped", [int(code), str(reason)]]:
             account.stop = account.stop if account.stop and account.stop[0] else (code, reason)
         case ["ended", [int(code), bool(informs_only)]]:

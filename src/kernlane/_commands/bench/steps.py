@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernlane._build.imports import check_origins
+from kernlane._build.origins import check_libraries
 from kernlane._commands.bench import reports, revision
 from kernlane._commands.bench.comparison import Comparison, Finding
 from kernlane._commands.bench.contender import Contender
@@ -172,7 +172,7 @@ class _Bench:
             self.add(*account.notes)
             contender.side.check_origins(contender.loaded)
             if built.stage:
-                check_origins(built.stage, account.native_modules)
+                check_libraries(built.stage, account.native_modules)
         self.add(benchmarks=self._scores.findings())
         for each in self.comparison.benchmarks:
             log.info("%s: %s, after %d rounds", each.id, each.finding.value, len(each.current))

@@ -6,6 +6,7 @@ from pathlib import Path
 from kernlane._commands.init import source
 from kernlane._commands.init.additions import additions, lane_name
 from kernlane._commands.init.survey import survey
+from kernlane._config.declared import declared_by
 from kernlane._config.settings import Project
 from kernlane._model.errors import ExitCode, UsageError
 from kernlane._os.files import write_atomically
@@ -29,8 +30,8 @@ def init(project: Project, origin: str | None, *, dry_run: bool) -> int:
         "no test was found. Give the lanes in noxfile.py their paths": not found.has_tests,
         "CI can't install Kernlane from a path on this machine. Put its git URL in pyproject.toml and "
         "the workflows, or pass that as --source": "file://" in kernlane and any(each.text for each in wanted),
-        "what only setup.py requires is not installed. Add that to tool.kernlane.requirements": (
-            (project.root / "setup.py").exists() and "project" not in project.pyproject
+        "setup.py computes some of its requirements. Add those to tool.kernlane.requirements": (
+            not declared_by(project).is_complete
         ),
         "tasks is a package, and was left. Add `ns = kernlane.tasks.beside(globals())` to its __init__.py": (
             all(each.name != "tasks.py" for each in wanted)

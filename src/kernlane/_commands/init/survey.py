@@ -1,16 +1,17 @@
 """Looks at a project, for what its settings and lanes should say."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernlane._build.backends import backend_for
 from kernlane._build.backends.backend import Backend
-from kernlane._build.backends.cmake import CMakeBackend
 from kernlane._build.packages import BESIDE_A_PACKAGE
 from kernlane._build.sources import empty_submodules, own_files
+from kernlane._config.declared import declared_by
 from kernlane._config.settings import Project
+from kernlane._config.toml import PathName
 from kernlane._jits.libraries import JITS
 from kernlane._os import git
 from kernlane._os.files import text_of
@@ -57,7 +58,9 @@ def survey(project: Project) -> Survey:
     folder = None if backend or project.settings.build.backend == "none" else _cmake_folder(root, ours)
     # A project that is packaged without its CMake folder works without it.
     source = None if _is_packaged(project) else folder
-    backend = CMakeBackend(project) if source else backend
+    if source:
+        build = replace(project.settings.build, source=PathName(source))
+        backend = backend_for(replace(project, settings=replace(project.settings, build=build)))
     has_ctests = bool(backend and "cmake" in backend.programs) and _any_has(_ADDS_A_CTEST, root, _cmake_files(ours))
     return Survey(
         paths=[] if configured else _test_folders(tests),
@@ -68,7 +71,7 @@ def survey(project: Project) -> Survey:
         has_a_jit=bool(project.settings.compile.adapters) or _any_has(_IMPORTS_A_JIT, root, _python_files(ours)),
         benchmarks=[str(path) for path in tests if _any_has(_TAKES_A_BENCHMARK, root, [path])],
         has_submodules=bool(submodules),
-        extras=_for_tests(pyproject.get("project", {}).get("optional-dependencies", {})),
+        extras=_for_tests(declared_by(project).extras),
         groups=_for_tests(pyproject.get("dependency-groups", {})),
         requirement_files=[str(path) for path in ours if _REQUIREMENTS.fullmatch(str(path))],
         branch=_main_branch(root),
@@ -120,7 +123,7 @@ def _cmake_folder(root: Path, files: Iterable[Path]) -> str | None:
     return str(min(tops, key=lambda top: (len(top.parts), top.name not in _CMAKE_FOLDERS, top))) if tops else None
 
 
-def _for_tests(lists: dict[str, object]) -> list[str]:
+def _for_tests(lists: Mapping[str, object]) -> list[str]:
     """The one named for tests, or else the developers' own if it has pytest."""
     names = [*_FOR_TESTS, *["dev"] * ("pytest" in str(lists.get("dev")))]
     return [name for name in names if name in lists][:1]

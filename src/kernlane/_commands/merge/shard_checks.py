@@ -9,7 +9,7 @@ from pathlib import Path
 from kernlane._model.errors import UsageError
 from kernlane._model.flags import Trait, flags_of
 from kernlane._model.request import RunRequest
-from kernlane._model.results import Results
+from kernlane._model.results import Origin, Results
 from kernlane._selection.cases import are_shuffled
 from kernlane._selection.untracked import differences, written_in
 
@@ -28,17 +28,18 @@ def whole_lanes(runs: Runs) -> list[Runs]:
     sharded: dict[str, dict[Path, Results]] = defaultdict(dict)
     for source, run in runs.items():
         if run.shard:
-            sharded[_lane_of(run.shard.count, run.origin.flags if run.origin else {})][source] = run
+            sharded[_lane_of(run.shard.count, run.origin)][source] = run
     for lane in sharded.values():
         _check_complete(lane)
     return [*sharded.values(), *({source: run} for source, run in runs.items() if not run.shard)]
 
 
-def _lane_of(count: int, flags: Mapping[str, object]) -> str:
+def _lane_of(count: int, origin: Origin | None) -> str:
     """What the shards of one lane have in common. pytest's arguments are not in it: they may name a file for each."""
+    flags, variant = (origin.flags, origin.variant) if origin else ({}, "")
     kind_of_device = str(flags.get("devices")).partition(":")[0]
     agreed = [flags.get(flag.name, flag.default) for flag in flags_of(RunRequest, Trait.SHARDS_AGREE)]
-    return json.dumps([count, kind_of_device, flags.get("paths"), *agreed])
+    return json.dumps([count, variant, kind_of_device, flags.get("paths"), *agreed])
 
 
 def _check_complete(lane: Runs) -> None:

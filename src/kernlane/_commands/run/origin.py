@@ -1,4 +1,4 @@
-"""What a run records of itself, so that it can be repeated elsewhere. It takes nothing from the environment."""
+"""What a run records of itself, so that it can be repeated elsewhere. It stores no variable of the user's."""
 
 import importlib.metadata
 import os
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernlane import __version__
+from kernlane._config import variants
 from kernlane._jits.libraries import JITS
 from kernlane._model.ctest import CTEST, is_ctest
 from kernlane._model.flags import Trait, flags_of
@@ -28,7 +29,8 @@ def describe_origin(root: Path, request: RunRequest, model: str = "") -> Origin:
     unrecorded = {flag.name for flag in flags_of(request, Trait.UNRECORDED)}
     flags = {name: _plain(value) for name, value in vars(request).items() if name not in unrecorded}
     flags["paths"] = [_from_the_root(root, path) for path in request.paths]
-    return Origin(commit, git.digest_of_edits(root) if commit else "", versions(), model, flags)
+    edits, variant = git.digest_of_edits(root) if commit else "", os.environ.get(variants.VARIABLE, "")
+    return Origin(commit, edits, versions(), model, flags, variant=variant)
 
 
 def with_untracked_files(origin: Origin, root: Path, results: Results, began: float) -> Origin:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernlane._build.imports import check_origins
+from kernlane._build.origins import check_imports, check_libraries, own_modules
 from kernlane._commands.build import Built, building
 from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.run.child_env import environment_for
@@ -133,6 +133,7 @@ class _Run:
                 _isolation(request, for_a_map=bool(snapshot)),
                 log=self._out / FILE_NAME,
                 ctest=ctest,
+                own_modules=() if request.no_build else tuple(own_modules(project)),
             )
             staged = built.stage.sources if built.stage else {}
             measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
@@ -215,7 +216,8 @@ class _Run:
         return impact
 
     def _setting(self) -> str:
-        return " ".join([self._origin.model, *map(str, self._request.compile_only), f"at {self._size} size"])
+        variant = [f"in the variant {self._origin.variant}"] if self._origin.variant else []
+        return " ".join([self._origin.model, *map(str, self._request.compile_only), f"at {self._size} size", *variant])
 
     # Testing
 
@@ -250,7 +252,8 @@ class _Run:
             self._add(shard=replace(self.results.shard, cut=" ".join(sorted(account.cuts)) or None))
         self._note(*account.notes, *_notes_on(plan, self.results))
         if built.stage:
-            check_origins(built.stage, account.native_modules)
+            check_libraries(built.stage, account.native_modules)
+        check_imports(self._project, built.stage, account.imported)
 
     def _recover_from_deletion(self, built: Built) -> None:
         self._project.create_state()
