@@ -48,7 +48,9 @@ def test_the_lanes_suit_the_project(inline):
     assert "compile-only" not in (output := init(inline, "--dry-run").expect(0, "nothing that Kernlane builds").output)
     assert "perf" not in output
     inline.write({"lib/op.py": "import triton.language as tl", "speed/test_a.py": "def test_a(n, time_kernel): pass"})
+    inline.write({"tests/test_a.py": "from torch.testing._internal.common_utils import TestCase"})
     init(inline).expect(0, "Next, run: nox -s tests")
+    assert load_project(inline.root).settings.requirements[1:] == ("expecttest",)
     assert re.findall(r'lane\("(.*?)"', (inline.root / "noxfile.py").read_text()) == [
         "tests",
         "coverage",

@@ -44,7 +44,7 @@ def additions(project: Project, found: Survey, kernlane: str) -> Iterator[Additi
 
 
 def _settings(found: Survey, kernlane: str) -> str:
-    requirements = [kernlane, *(found.backend.programs if found.backend else ())]
+    requirements = [kernlane, *(found.backend.programs if found.backend else ()), *found.undeclared]
     requirements += [word for file in found.requirement_files for word in ("-r", file)]
     tables: dict[str, dict[str, object]] = {
         "": {"requirements": requirements},

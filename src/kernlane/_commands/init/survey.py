@@ -22,6 +22,7 @@ _REQUIREMENTS = re.compile(r"requirements([-_/]test(s|ing)?)?\.txt|test(s|ing)?[
 _REQUIREMENTS_OF_A_PLATFORM = re.compile(r"requirements[-_/]test(s|ing)?[-_]\w+\.txt")
 _CMAKE_FOLDERS = ("csrc", "cpp", "native", "src")
 _IMPORTS_A_JIT = re.compile(rf"^\s*(import|from) ({'|'.join(jit.name for jit in JITS if jit.adapter)})\b", re.MULTILINE)
+_IMPORTS_TORCHS_HELPERS = re.compile(r"^\s*(import|from) torch\.testing\._internal\b", re.MULTILINE)
 _TAKES_A_BENCHMARK = re.compile(r"def test\w*\([^)]*\b(time_kernel|benchmark)\b")
 _ADDS_A_CTEST = re.compile(r"^\s*(add_test|\w+_discover_tests|gtest_add_tests)\s*\(", re.MULTILINE | re.IGNORECASE)
 
@@ -42,6 +43,8 @@ class Survey:
     extras: list[str]
     groups: list[str]
     requirement_files: list[str]
+    undeclared: list[str]
+    """Packages that the tests need, and that nothing which they import requires."""
     branch: str
     doubts: list[str]
     """What was left out, since a wrong guess would block every run."""
@@ -74,6 +77,7 @@ def survey(project: Project) -> Survey:
         extras=_for_tests(declared_by(project).extras),
         groups=_for_tests(pyproject.get("dependency-groups", {})),
         requirement_files=[str(path) for path in ours if _REQUIREMENTS.fullmatch(str(path))],
+        undeclared=["expecttest"] if _any_has(_IMPORTS_TORCHS_HELPERS, root, _python_files(ours)) else [],
         branch=_main_branch(root),
         doubts=list(_doubts(ours, None if source else folder, empty if backend else [], has_ctests)),
     )
