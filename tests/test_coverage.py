@@ -31,6 +31,12 @@ def test_both_languages_in_every_format(project, runner):
         assert str(project.root) not in text
 
 
+def test_a_gpu_runs_own_helpers_leave_no_gap(gpu_project):
+    gpu_project.write(lib="x = 1", test_a="import lib\ndef test_a(): pass")
+    (gpu_project.root / "gpu.py").unlink()
+    assert gpu_project.run("--coverage").expect(0).results["coverage"]["gaps"] == []
+
+
 def test_only_this_runs_data_counts(project):
     project.write(numbered_functions(2))
     call_numbers(project, 0)

@@ -129,7 +129,10 @@ KERNEL = {
     "test_a.py": "import pkg\ndef test_a(): assert pkg.lib.twice(2) == 4",
 }
 CUDA_BUILDS = {
-    "make": {"Makefile": "lib/libk.so: csrc/kernel.cu\n\tmkdir -p lib; nvcc -O3 -shared -Xcompiler -fPIC $< -o $@\n"},
+    "make": {
+        "Makefile": "TARGETS = -gencode arch=compute_80,code=sm_80 -gencode arch=compute_90a,code=sm_90a\n"
+        "lib/libk.so: csrc/kernel.cu\n\tmkdir -p lib; nvcc $(TARGETS) -O3 -shared -Xcompiler -fPIC $< -o $@\n"
+    },
     "cmake": {
         "CMakeLists.txt": """
             cmake_minimum_required(VERSION 3.18)

@@ -51,6 +51,9 @@ class _Recorder:
             with suppress(FileNotFoundError):
                 unmocked.os.unlink(self._unsaved())
 
+    def forget(self, pid: int) -> None:
+        self._unsaved().with_name(str(pid)).unlink(missing_ok=True)
+
     def collect(self, path: str) -> None:
         """What has run so far is put down to what was being collected until now."""
         with sigterm.deferred():
@@ -128,6 +131,12 @@ def collecting(path: Path) -> Iterator[None]:
         yield
     finally:
         _recorder.collect(outer)
+
+
+def excuse(pid: int | None) -> None:
+    """For a fork that runs none of the project's code, so that nothing is lost if it is killed."""
+    if _recorder and pid:
+        _recorder.forget(pid)
 
 
 def note_plugin(plugin: ModuleType) -> None:

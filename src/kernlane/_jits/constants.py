@@ -22,6 +22,10 @@ class SlowConstants:
         self._values: _Values = {}
         self._helper = Helper(self._work_out, lambda _: self._values) if self._jits else None
 
+    @property
+    def pid(self) -> int | None:
+        return self._helper.pid if self._helper else None
+
     def install(self) -> None:
         """Call it once, before forking. The libraries that have been imported by now get their values."""
         if not self._helper:

@@ -183,7 +183,11 @@ def _behind_nvcc(source: str) -> tuple[str, set[str] | None]:
 
     They are in the line markers of the preprocessed text, which nvcc keeps beside that file until it has finished.
     """
-    if not (named := re.fullmatch(r"(tmpxft_\w{8}_\w{8}-)?(?(1)\d+_)(.+)\.cudafe1\.cpp", os.path.basename(source))):
+    if not (
+        named := re.fullmatch(
+            r"(tmpxft_\w{8}_\w{8}-)?(?(1)\d+_)(.+?)(\.compute_\w+)?\.cudafe1\.cpp", os.path.basename(source)
+        )
+    ):
         return os.path.abspath(source), None
     folder = os.path.dirname(os.path.abspath(source))
     texts = (

@@ -55,6 +55,7 @@ class Collector:
         recording.serve(COLLECTING if link.plan.isolate != "none" else None)
         is_accelerated = any(backend_of(device).is_accelerator for device in self._devices)
         self._constants = SlowConstants(JITS if is_accelerated or setup.role.standin else ())
+        recording.excuse(self._constants.pid)
         self._inheritance = Inheritance(map(backend_of, self._devices))
         self._inheritance.look("loading pytest's plugins")
         self._queries = Queries()

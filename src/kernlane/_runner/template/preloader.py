@@ -38,6 +38,7 @@ def preload_and_serve(link: Link, setup: orders.Preloader, forks: socket.socket)
 
 def _import_all(link: Link, setup: orders.Preloader) -> messages.Message:
     constants = SlowConstants(jit for jit in JITS if jit.name in setup.preload)
+    recording.excuse(constants.pid)
     inheritance, progress = Inheritance(map(backend_of, link.plan.devices)), ImportProgress(link)
     for name in setup.preload:
         progress.begin(name)
