@@ -65,6 +65,10 @@ PRECOMPILED = {
         ({**NATIVE, "pyproject.toml": "tool.kernlane.build.backend = 'pip'"}, SetuptoolsBackend),
         ({**NATIVE, "pyproject.toml": "tool.kernlane.build.command = ['make']"}, CommandBackend),
         ({"pyproject.toml": "build-system.build-backend = 'maturin'"}, Pep517Backend),
+        ({"pyproject.toml": "build-system.backend-path = ['.']", "pkg/a.pyx": ""}, Pep517Backend),
+        ({"pyproject.toml": "build-system.backend-path = ['.']", "csrc/for_a_jit.cu": ""}, type(None)),
+        ({"pyproject.toml": "tool.poetry.build.script = 'build.py'", "pkg/a.c": ""}, Pep517Backend),
+        ({"pyproject.toml": "[tool.hatch.build.hooks.custom]"}, type(None)),
     ],
 )
 def test_which_backend_applies(inline, files, kind):

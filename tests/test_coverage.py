@@ -37,6 +37,27 @@ def test_a_gpu_runs_own_helpers_leave_no_gap(gpu_project):
     assert gpu_project.run("--coverage").expect(0).results["coverage"]["gaps"] == []
 
 
+def test_an_item_whose_path_is_a_data_file(project):
+    project.write(
+        conftest="""
+        def pytest_itemcollected(item): item.path = item.path.with_name("case.data")
+        """,
+        lib="x = 1",
+        test_a="import lib\ndef test_a(): pass",
+    )
+    project.commit()
+    project.run("--coverage", "--collect", "each").expect(0, "1 passed")
+
+
+def test_a_clone_that_lacks_a_files_old_content(project):
+    project.write(test_a="def test_a(): pass")
+    project.commit()
+    blob = project.git("rev-parse", "HEAD:test_a.py")
+    (project.root / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    project.write(test_a="def test_edited(): pass")
+    assert project.run().expect(0).results["origin"]["dirty"] == "unknown"
+
+
 def test_only_this_runs_data_counts(project):
     project.write(numbered_functions(2))
     call_numbers(project, 0)

@@ -50,6 +50,42 @@ def test_the_plain_flavour_and_no_build(project, system):
     project.run().expect(1, "assert 108 == 7")
 
 
+def test_a_change_to_the_makefile_alone(project):
+    project.write({**SOURCES, **BUILDS["make"]})
+    edit(project, "csrc/value.h", "return 7", "return VALUE")
+    edit(project, "Makefile", "-O3", "-DVALUE=7")
+    project.run().expect(0)
+    edit(project, "Makefile", "VALUE=7", "VALUE=8")
+    project.run().expect(1, "assert 8 == 7")
+    edit(project, "Makefile", "CFLAGS =", "help:\nCFLAGS =")
+    project.run().expect(10, "`make` has built nothing")
+
+
+def test_a_project_in_a_subfolder_with_sources_beside_it(project):
+    makefile = BUILDS["make"]["Makefile"].replace("csrc/", "../csrc/")
+    inside = {**SOURCES, "Makefile": makefile, "pyproject.toml": ""}
+    project.write({name if name.startswith("csrc") else f"python/{name}": text for name, text in inside.items()})
+    project.commit()
+    project.root /= "python"
+    project.run("--coverage", "--fail-under", "1").expect(12, "../csrc/other.c: it is outside the project's root")
+    assert project.git("status", "--porcelain") == ""
+    edit(project, "../csrc/core.c", "value(1)", "8")
+    project.run("--coverage").expect(1, "assert 8 == 7")
+
+
+def test_a_namespace_package_keeps_its_installed_parts_and_a_probe_may_fail(project):
+    probing = """
+    import subprocess
+    open("probe.c", "w").write("#error")
+    subprocess.run(["cc", "-c", "probe.c"])
+    """
+    setup = SETUP_PY.replace('"ext._core"', '"space.fast._core"').replace('packages=["ext"]', "packages=[]")
+    project.write({**SOURCES, "setup.py": setup + probing.lstrip(" "), "../site-packages/space/other.py": ""})
+    project.write(test_space="def test_it(): import space.other, space.fast._core")
+    project.env["PYTHONPATH"] = str(project.root.parent / "site-packages")
+    project.run("test_space.py").expect(0)
+
+
 def test_bench_builds_both_revisions(project):
     speed = "import ext, time\ndef test_speed(time_kernel): time_kernel(time.sleep, ext.get() / 7000)"
     project.write({**SOURCES, **BUILDS["setup.py"], "tests/test_speed.py": speed})
@@ -91,11 +127,13 @@ def test_cython_leaves_no_c_behind_and_is_named_as_a_gap(project):
                 setuptools.setup(ext_modules=Cython.Build.cythonize("pkg/fast.pyx"), packages=["pkg"])
             """,
             "pkg/__init__.py": "from pkg.fast import one",
-            "pkg/fast.pyx": "def one():\n    return 1",
-            "test_a.py": "import pkg\ndef test_a(): assert pkg.one() == 1",
+            "pkg/fast.pyx": "def one(int a=-1, int b=2):\n    return a // b",
+            "test_a.py": "import pkg\ndef test_a(): assert pkg.one() == -1",
         }
     )
     project.run("--coverage", "--fail-under", "1").expect(12, "1 passed", "pkg/fast.pyx: lines of Cython can't be")
+    edit(project, "setup.py", 'fast.pyx")', 'fast.pyx", compiler_directives={"cdivision": True})')
+    project.run("--coverage").expect(1, "assert 0 == -1")
     assert sorted(path.name for path in (project.root / "pkg").iterdir()) == ["__init__.py", "fast.pyx"]
 
 

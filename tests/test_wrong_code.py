@@ -28,6 +28,27 @@ def test_an_installed_copy_that_differs(project, runner):
     project.run("--no-build", *runner).expect(0, "the tests import whatever is installed")
 
 
+def test_a_jits_source_and_a_deleted_module_count_and_a_rewritten_version_does_not(project):
+    files = {**PACKAGE, "lib/kernel.cu": "", "lib/extra.py": "", "lib/_version.py": "computed = 1"}
+    project.write({f"code/{name}": text for name, text in files.items()}, setup="setup(package_dir={'': 'code'})")
+    project.write({"tests/test_a.py": "import lib\ndef test_a(): pass"})
+    project.commit()
+    install(project, {**files, "lib/_version.py": "written = 1"})
+    project.run().expect(0, "nothing builds code/lib/kernel.cu")
+    project.write({"code/lib/kernel.cu": "edited"})
+    project.run().expect(10, "code/lib/kernel.cu, so")
+    (project.root / "code/lib/extra.py").unlink()
+    project.run().expect(10, "code/lib/extra.py, so")
+
+
+def test_a_stale_library_that_is_loaded_by_its_path(project):
+    project.write({"native/f.c": "int f;"}, test_a="import ctypes\ndef test_a(): ctypes.CDLL('native/libf.so')")
+    subprocess.run(["cc", "-shared", "f.c", "-o", "libf.so"], cwd=project.root / "native", check=True)
+    project.run().expect(0)
+    os.utime(project.root / "native/libf.so", (1, 1))
+    project.run().expect(10, "libf.so, which is older than its source native/f.c")
+
+
 @pytest.mark.parametrize(("name", "code"), [("my_project", 10), ("utils", 0)])
 def test_a_single_module_counts_only_under_the_projects_name(project, name, code):
     project.write({f"src/{name}.py": "ours = 1", "tests/test_a.py": f"import {name}\ndef test_a(): pass"})

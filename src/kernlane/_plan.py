@@ -52,8 +52,8 @@ class Plan:
     log: Path = Path(os.devnull)
     """The command's ``run.log``, to which the other processes of the run append."""
     ctest: CTestPlan | None = None
-    own_modules: tuple[str, ...] = ()
-    """The checkout's top-level packages and modules, of which the run checks where the tests had them from."""
+    own_modules: tuple[str, ...] | None = None
+    """The checkout's top-level packages and modules, if the run checks where the tests had them from."""
 
     @property
     def compiles_ahead(self) -> bool:

@@ -9,7 +9,7 @@ from kernlane._build.backends.backend import Backend, Flavour
 from kernlane._build.freshness import Receipt, fingerprint, read_receipt
 from kernlane._build.layout import plain_copies, plan_layout
 from kernlane._build.log import BuildLog
-from kernlane._build.sources import empty_submodules, project_files
+from kernlane._build.sources import empty_submodules, files_for_a_build, project_files
 from kernlane._build.stage import Stage, make_stage
 from kernlane._config import variants
 from kernlane._config.settings import Project
@@ -74,7 +74,7 @@ class _Build:
         return read_receipt(self._receipt) or Receipt("", plain_copies(self._project, self.installed, files))
 
     def refresh(self) -> Receipt:
-        files = project_files(self._project)
+        files = files_for_a_build(self._project)
         wanted, receipt = fingerprint(self._project, self._flavour, files), read_receipt(self._receipt)
         self._take_turn()
         is_the_same = receipt and receipt.fingerprint == wanted and self.installed.is_dir()
@@ -105,12 +105,17 @@ class _Build:
         try:
             self._backend.build(self._flavour, self.folder, draft, build_log)
         except BuildError as error:
-            raise BuildError("\n".join([str(error), *self._likely_causes()])) from error
+            raise BuildError("\n".join([str(error), *self._likely_causes(str(error))])) from error
         remove(self.installed)
         draft.rename(self.installed).touch()
         return build_log.seconds
 
-    def _likely_causes(self) -> Iterator[str]:
+    def _likely_causes(self, error: str) -> Iterator[str]:
+        if "No such file" in error and self._backend.copy_of_the_project(self.folder):
+            yield (
+                "The build runs in a copy that lacks what git ignores. "
+                "If it needs such a file, name that in tool.kernlane.build.required_paths."
+            )
         if empty := empty_submodules(self._project.root):
             yield f"These submodules are empty: {', '.join(empty)}. Run `git submodule update --init --recursive`."
         if missing := self._backend.missing_requirements():

@@ -4,6 +4,7 @@ Every Python process of a run loads this, so it imports little.
 """
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -32,6 +33,11 @@ class _Finder:
         if home is None:
             return self._in_place_of_an_installed_copy(name, path) if self._insisted else None
         spec = PathFinder.find_spec(name, path or [home])
+        if spec and not path and not spec.origin and spec.submodule_search_locations:
+            # Other distributions may have parts of a namespace package.
+            folders = (f"{folder or '.'}/{name}" for folder in (home, *sys.path))
+            parts = (each for each in folders if os.path.isdir(each) and not os.path.exists(f"{each}/__init__.py"))  # noqa: PTH110, PTH112
+            spec.submodule_search_locations = list(dict.fromkeys(parts))
         if spec and spec.origin in self._sources and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _StagedLoader(name, spec.origin, self._sources[spec.origin])
         return spec

@@ -44,11 +44,16 @@ def loaded_copies(libraries: Iterable[str]) -> set[tuple[str, str]]:
     return {(name, path) for name in libraries for path in mapped if path.endswith(f"/{name}")}
 
 
-def places_of(modules: Iterable[str]) -> set[tuple[str, str]]:
-    """For each of `modules` that this process has imported: its folders or its file, and each library below those."""
+def places_of(modules: Iterable[str], root: Path) -> set[tuple[str, str]]:
+    """For each of `modules` that this process has imported: its folders or its file, and each library below those.
+
+    Any other library in the project, outside hidden folders and environments, comes with an empty name.
+    """
     places = set()
     for name in modules:
         if type(module := sys.modules.get(name)) is ModuleType and (file := vars(module).get("__file__")):
             places |= {(name, os.fspath(place)) for place in vars(module).get("__path__", [file])}
-    libraries = [path for path in mapped_files() if path.endswith(".so")] if places else []
-    return places | {(name, path) for name, place in places for path in libraries if path.startswith(f"{place}/")}
+    libraries = [path for path in mapped_files() if path.endswith(".so")]
+    places |= {(name, path) for name, place in places for path in libraries if path.startswith(f"{place}/")}
+    inside = (path for path in libraries if path.startswith(f"{root}/") and "/." not in path[len(str(root)) :])
+    return places | {("", path) for path in inside if "-packages/" not in path and not path.startswith(sys.prefix)}

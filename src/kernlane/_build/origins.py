@@ -3,6 +3,7 @@
 import filecmp
 import os
 import pkgutil
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -18,6 +19,7 @@ from kernlane._model.errors import BuildError
 from kernlane._os import git
 from kernlane._selection.examples import is_test
 
+_VERSION_FILE = re.compile(r"_*version_*(\.\w+)?", re.IGNORECASE)
 _OR_ELSE = "To test what is installed all the same, pass --no-build."
 
 
@@ -49,7 +51,11 @@ def check_imports(project: Project, stage: Stage | None, loaded: Iterable[tuple[
     checkout = _Checkout(project)
     for name, place in sorted(loaded):
         path = stage.sources.get(Path(place), Path(place)) if stage else Path(place)
-        if (stage and path.is_relative_to(stage.folder)) or not path.exists() or name not in checkout.modules:
+        if (
+            (stage and path.is_relative_to(stage.folder))
+            or not path.exists()
+            or (name and name not in checkout.modules)
+        ):
             continue
         if ".so" in path.suffixes:
             checkout.check_age(name, path)
@@ -70,14 +76,13 @@ class _Checkout:
     def check_copy(self, name: str, copy: Path) -> None:
         if (own := self.modules[name]).resolve() == copy.resolve():
             return
-        paths = [
-            path for file in self._files if file.endswith(".py") and (path := self._root / file).is_relative_to(own)
-        ]
-        pairs = [(path, twin) for path in paths if (twin := copy / path.relative_to(own)).is_file() and path.is_file()]
+        paths = [path for file in self._files if (path := self._root / file).is_relative_to(own)]
+        pairs = [(path, twin) for path in paths if (twin := copy / path.relative_to(own)).is_file()]
         is_the_project = canonicalize_name(name) in map(canonicalize_name, self._names_of_the_project())
-        if not is_the_project and (len(pairs) < 2 or 2 * len(pairs) <= len(paths)):
+        shared, modules = sum(path.suffix == ".py" for path, _ in pairs), sum(path.suffix == ".py" for path in paths)
+        if not is_the_project and (len(pairs) < 2 or 2 * shared <= modules):
             self._strangers.add(name)  # Anybody's package may be called ``utils``.
-        elif differing := next((path for path, twin in pairs if not filecmp.cmp(path, twin, shallow=False)), None):
+        elif differing := next((path for path, twin in pairs if _differs(path, twin)), None):
             raise BuildError(
                 f"the tests imported {name} from {copy}, which differs from this checkout in "
                 f"{differing.relative_to(self._root)}, so they say nothing about the checkout. "
@@ -116,6 +121,11 @@ class _Checkout:
 
     def _names_of_the_project(self) -> Iterator[str]:
         yield from (self._root.name, str(self._project.pyproject.get("project", {}).get("name", "")))
+
+
+def _differs(own: Path, installed: Path) -> bool:
+    """A build may write the version into its copy of a file. One that git lists may have been deleted."""
+    return not _VERSION_FILE.fullmatch(own.name) and not (own.is_file() and filecmp.cmp(own, installed, shallow=False))
 
 
 def _names_in_a_library(file: str) -> list[bytes]:

@@ -1,10 +1,12 @@
 """Where a project keeps the Python packages that are its product."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from kernlane._config.settings import Project
+from kernlane._os.files import text_of
 
 NOT_THE_PRODUCT = frozenset(
     {
@@ -15,6 +17,7 @@ NOT_THE_PRODUCT = frozenset(
 )
 """The usual names of top-level folders that hold something else."""
 BESIDE_A_PACKAGE = NOT_THE_PRODUCT | {"demo", "demos", "example", "examples", "samples", "tools", "tutorials"}
+_PACKAGE_DIR = re.compile(r"""package_dir\s*=\s*(?:\{\s*(?:''|"")\s*:\s*['"]|=\s*)([\w./-]+)""")
 
 
 def homes_of(project: Project) -> list[Path]:
@@ -26,6 +29,8 @@ def homes_of(project: Project) -> list[Path]:
     declared += [folder for package, folder in setuptools.get("package-dir", {}).items() if not package]
     if isinstance(packages := setuptools.get("packages"), dict):
         declared += packages.get("find", {}).get("where", [])
+    declared += (home for name in ("setup.py", "setup.cfg") for home in _PACKAGE_DIR.findall(text_of(root / name)))
+    declared += ["lib"] if any(root.glob("lib/*/__init__.py")) and not (root / "lib/__init__.py").exists() else []
     homes = (Path(os.path.normpath(root / home)) for home in (*declared, "src", "python", "."))
     return [home for home in dict.fromkeys(homes) if home.is_dir() and home.resolve().is_relative_to(root)]
 

@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from kernlane._build.packages import BESIDE_A_PACKAGE
 from kernlane._config.settings import Project
 from kernlane._os import git
 from kernlane._os.files import text_of
@@ -39,11 +41,33 @@ def signature(path: str | Path) -> list[int] | None:
     return [status.st_size, status.st_mtime_ns]
 
 
+def repository_of(project: Project) -> Path:
+    """The top of the checkout that tracks the project, or else the project's own root."""
+    top = next((each for each in (project.root, *project.root.parents) if (each / ".git").exists()), project.root)
+    with suppress(git.GitError):
+        return top if top == project.root or git.git(project.root, "ls-files", "--cached") else project.root
+    return project.root
+
+
+def files_for_a_build(project: Project) -> list[str]:
+    """`project_files`, and the rest of its repository, since a project in a subfolder may compile sources beside it."""
+    if (top := repository_of(project)) == project.root:
+        return project_files(project)
+    around = (os.path.relpath(f"{top}/{name}", project.root) for name in _files_in(top))
+    return [*project_files(project), *sorted(name for name in around if name.startswith("../"))]
+
+
 def own_files(project: Project) -> list[str]:
     """`project_files`, less those of its submodules. A source archive has these without their ``.git``."""
     declared = re.findall(r"^\s*path\s*=\s*(.+?)/?\s*$", text_of(project.root / ".gitmodules"), re.MULTILINE)
     folders = tuple(f"{folder}/" for folder in declared)
     return [name for name in project_files(project) if not name.startswith(folders)]
+
+
+def native_sources(project: Project) -> list[str]:
+    """Those that seem to be a part of the product. Headers are left out."""
+    native = (name for name in own_files(project) if name.endswith((*COMPILED, *OTHER_LANGUAGES)))
+    return [name for name in native if BESIDE_A_PACKAGE.isdisjoint(name.split("/")[:-1])]
 
 
 def empty_submodules(root: Path) -> list[str]:

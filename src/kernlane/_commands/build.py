@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kernlane._build.backends import backend_for
 from kernlane._build.backends.backend import Flavour
 from kernlane._build.builder import staged, was_built
+from kernlane._build.sources import native_sources
 from kernlane._build.stage import Stage
 from kernlane._config.settings import Project
 from kernlane._coverage import instrument
@@ -57,6 +58,8 @@ def building(project: Project, *, coverage: bool, rebuild: bool = True) -> Itera
         backend = None
     elif not backend:
         log.info("build: none, since %s has no build system", project.root)
+        if project.settings.build.backend == "auto" and (native := native_sources(project)):
+            say(f'nothing builds {native[0]}. Set tool.kernlane.build, or if a JIT compiles it, backend = "none" there')
     if not backend:
         yield Built()
     elif not coverage:

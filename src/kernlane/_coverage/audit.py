@@ -7,7 +7,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from kernlane._build.sources import NATIVE, OTHER_LANGUAGES
+from kernlane._build.packages import BESIDE_A_PACKAGE
+from kernlane._build.sources import NATIVE, OTHER_LANGUAGES, repository_of
 from kernlane._coverage.gaps import never_compiled
 from kernlane._coverage.instrument import InstrumentedBuild
 from kernlane._coverage.scope import Scope
@@ -52,8 +53,20 @@ class Audit:
         return {
             **never_compiled((absent - read - notes.keys()) | foreign, has_a_build=True),
             **dict(self._lost_by_gcov(absent & (read | notes.keys()), notes)),
+            **dict.fromkeys(self._beside_the_project(), "it is outside the project's root"),
             **dict(self._not_as_compiled(names.intersection(reported))),
         }
+
+    def _beside_the_project(self) -> Iterator[str]:
+        """What a project in a subfolder compiles from the rest of its repository."""
+        backend, scope = self._build.backend, self._scope
+        if not scope.is_the_default or (top := repository_of(backend.project)) == scope.root:
+            return
+        for source in backend.objects(self._build.folder).values():
+            name = os.path.relpath(source, scope.root)
+            is_ours = source.is_relative_to(top) and {*BESIDE_A_PACKAGE, "site-packages"}.isdisjoint(Path(name).parts)
+            if name.startswith("../") and is_ours and not scope.is_omitted(name):
+                yield name
 
     def _lost_by_gcov(self, names: set[str], notes: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
         """A file with no function, such as a table or a header of declarations, rightly has no lines."""

@@ -40,7 +40,14 @@ class Scope:
         if any(self._is_foreign(step, source) for step in (path, *path.parents) if source in step.parents):
             return None
         name = str(path.relative_to(self.root))
-        return None if any(fnmatchcase(name, pattern) for pattern in self.omit) else name
+        return None if self.is_omitted(name) else name
+
+    @property
+    def is_the_default(self) -> bool:
+        return self.sources == (self.root,)
+
+    def is_omitted(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.omit)
 
     def with_installed(self, files: Iterable[Path]) -> "Scope":
         """What the build installs is the product too, wherever the project keeps it."""
@@ -74,9 +81,9 @@ class Scope:
         return (each for each in path.rglob("*") if each.name.endswith(NATIVE)) if is_a_linked_folder else ()
 
     def _is_wanted(self, path: Path) -> bool:
-        if self.products is None or path in self.examples:
-            return True
         *folders, _ = path.relative_to(self.root).parts
+        if self.products is None or path in self.examples:
+            return path.suffix == ".py" or not self.is_the_default or BESIDE_A_PACKAGE.isdisjoint(folders)
         if {"test", "tests"}.intersection(folders):
             return False
         if not self.products.isdisjoint((path, *path.parents)):

@@ -15,7 +15,7 @@ from kernlane._state.journal import Journal
 class Checkpoints:
     def __init__(self, plan: Plan, journal: Journal) -> None:
         self._libraries, self._own_modules = plan.libraries, plan.own_modules
-        self._journal = journal
+        self._root, self._journal = plan.project.root, journal
         self._loaded: set[tuple[str, str]] = set()
         self._imported: set[tuple[str, str]] = set()
         self._modules = 0
@@ -52,6 +52,6 @@ class Checkpoints:
         for copy in loaded_copies(self._libraries) - self._loaded if self._libraries else ():
             self._loaded.add(copy)
             self._journal.native_module(*copy)
-        for place in places_of(self._own_modules) - self._imported:
+        for place in () if self._own_modules is None else places_of(self._own_modules, self._root) - self._imported:
             self._imported.add(place)
             self._journal.imported(*place)

@@ -14,8 +14,8 @@ _BACKENDS: tuple[type[Backend], ...] = (
     ScikitBuildBackend,
     MesonBackend,
     SetuptoolsBackend,
-    CMakeBackend,
     Pep517Backend,
+    CMakeBackend,
     CommandBackend,
 )
 """The first that applies builds the project."""

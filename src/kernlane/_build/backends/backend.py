@@ -1,6 +1,7 @@
 """The interface of a build backend."""
 
 import abc
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,9 +83,10 @@ class Backend(abc.ABC):
     def original(self, folder: Path, path: Path) -> Path:
         """The project's file that a compiler has read as `path`."""
         copy = self.copy_of_the_project(folder)
-        if copy and path.is_relative_to(copy) and (own := self.project.root / path.relative_to(copy)).exists():
-            return own
-        return path.resolve() if path.is_relative_to(folder) else path
+        if not copy or not path.is_relative_to(folder):
+            return path
+        own = Path(os.path.normpath(self.project.root / os.path.relpath(path, copy)))
+        return own if own.exists() else path.resolve()
 
     def remove_outside_outputs(self, folder: Path) -> None:
         """Delete what the build writes outside `folder`, since another flavour has written its own files there."""

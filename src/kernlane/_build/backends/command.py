@@ -17,6 +17,7 @@ from kernlane._os import host
 from kernlane._os.files import text_of
 
 _LINKS_A_LIBRARY = re.compile(r"^[^#\n]*(?<![\w-])-?-shared\b", re.MULTILINE)
+_SCRIPT = re.compile(r"(GNU)?[Mm]akefile.*|.*\.(mk|sh)|setup\.py")
 _INTERMEDIATE = (".a", ".d", ".gcda", ".gcno", ".gch", ".o", ".pyc")
 
 
@@ -32,6 +33,12 @@ class CommandBackend(MirroredBackend):
     def _command(self) -> tuple[str, ...]:
         return self.project.settings.build.command or ("make", f"-j{host.cpu_count()}")
 
+    def is_a_script(self, name: str) -> bool:
+        return bool(_SCRIPT.fullmatch(Path(name).name)) or name in map(os.path.normpath, self._command)
+
+    def outlasts_its_script(self, product: str) -> bool:
+        return True
+
     def describe(self) -> str:
         return f"`{shlex.join(self._command)}`"
 
@@ -42,9 +49,14 @@ class CommandBackend(MirroredBackend):
         log.run("building", self._command, env, mirror.root)
         packages = packages_of(self.project, own_files(self.project)).values()
         markers = (os.path.relpath(each, self.project.root) for package in packages for each in package.glob("*.py"))
-        products = (name for name in mirror.products() if not name.endswith(_INTERMEDIATE))
+        products = [
+            name for name in mirror.products() if not name.endswith(_INTERMEDIATE) and not name.startswith("../")
+        ]
+        if not products and not self.project.settings.build.command:
+            raise log.failure("`make` has built nothing. Name the command that does in tool.kernlane.build.command")
         for name in {*products, *(name for name in markers if name in mirror.copied)}:
-            (copy := destination / self.project.root.relative_to("/") / name).parent.mkdir(parents=True, exist_ok=True)
+            copy = destination / os.path.relpath(self.project.root / name, "/")
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(mirror.root / name, copy, follow_symlinks=False)
 
     def missing_program(self) -> str | None:

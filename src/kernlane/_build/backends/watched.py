@@ -56,8 +56,11 @@ class WatchedBackend(Backend):
         }
 
     def _is_a_product(self, path: Path, folder: Path, destination: Path) -> bool:
-        """As opposed to a probe of what the compiler can do, which is written to a temporary folder."""
-        return path.is_relative_to(destination) or (path.is_relative_to(folder) and path.exists())
+        """As opposed to a probe of what the compiler can do, which is no file of the project's."""
+        sources = (
+            self.original(folder, each) for each in (path, path.with_suffix(".pyx")) if each.is_relative_to(folder)
+        )
+        return path.is_relative_to(destination) or any(not each.is_relative_to(folder) for each in sources)
 
     def _start_afresh_if_needed(self, flavour: Flavour, folder: Path) -> None:
         """Build systems such as make notice no change of the compiler or of its flags."""
@@ -76,8 +79,20 @@ class MirroredBackend(WatchedBackend):
         self._mirrors: dict[Path, Mirror] = {}
 
     def prepare(self, folder: Path, log: BuildLog) -> None:
-        (mirror := self.mirror(folder)).refresh()
+        mirror = self.mirror(folder)
+        if any(map(self.is_a_script, mirror.refresh())):
+            for name in [name for name in mirror.products() if name not in mirror.copied]:
+                if self.outlasts_its_script(name):
+                    remove(mirror.root / name)
         log.alias(mirror.root, self.project.root)
+
+    def is_a_script(self, name: str) -> bool:
+        """Whether this file of the project says how to build."""
+        return Path(name).name in ("setup.py", "setup.cfg", "pyproject.toml")
+
+    def outlasts_its_script(self, product: str) -> bool:
+        """Whether the build would keep this file after a change to how it is made, as Cython keeps its C."""
+        return product.endswith((".c", ".cpp"))
 
     def mirror(self, folder: Path) -> Mirror:
         if folder not in self._mirrors:

@@ -88,11 +88,12 @@ class Compilers:
         """After a build that has succeeded."""
         headers: dict[str, list[int] | None] = {}
         for each in self.compilations():
-            headers |= {each.compiler: signature(each.compiler), **wrapper.read_inputs(str(each.folder))["headers"]}
+            headers |= {str(path): signature(path) for path in (each.compiler, each.source)}
+            headers |= wrapper.read_inputs(str(each.folder))["headers"]
         write_atomically(self._read, json.dumps(headers))
 
     def is_current(self) -> bool:
-        """Whether the compilers, and every header that they have read, are as they were at `finish`."""
+        """Whether the compilers, and every file that they have read, are as they were at `finish`."""
         with suppress(ValueError):
             return all(signature(path) == then for path, then in json.loads(text_of(self._read)).items())
         return False

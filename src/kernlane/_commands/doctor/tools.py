@@ -10,8 +10,7 @@ from pathlib import Path
 
 from kernlane._build.backends import backend_for
 from kernlane._build.backends.cmake import CMakeBackend
-from kernlane._build.packages import BESIDE_A_PACKAGE
-from kernlane._build.sources import COMPILED, OTHER_LANGUAGES, empty_submodules, own_files
+from kernlane._build.sources import empty_submodules, native_sources
 from kernlane._commands.doctor.finding import Failed, Finding, Level, call
 from kernlane._config.settings import Project
 from kernlane._coverage.native import gcov_for
@@ -59,8 +58,7 @@ def _gcov(cxx: Sequence[str], scratch: Path) -> Finding:
 def build(project: Project) -> Finding:
     if backend := backend_for(project):
         return Finding("build", f"the project is built with {backend.describe()}")
-    files = (name for name in own_files(project) if BESIDE_A_PACKAGE.isdisjoint(name.split("/")[:-1]))
-    native = next((name for name in files if name.endswith((*COMPILED, *OTHER_LANGUAGES))), None)
+    native = next(iter(native_sources(project)), None)
     if not native or project.settings.build.backend == "none":
         return Finding("build", "nothing is built")
     fix = "Unless a JIT compiles it, say how it is built: see tool.kernlane.build."

@@ -17,6 +17,7 @@ from kernlane._model.flags import Trait, flags_of
 from kernlane._model.request import RunRequest, restate
 from kernlane._model.results import Origin, Results, Verdict, file_of
 from kernlane._os import git
+from kernlane._os.log import log
 from kernlane._reports.secrets import masker
 from kernlane._selection.untracked import digests_of_untracked
 
@@ -29,8 +30,16 @@ def describe_origin(root: Path, request: RunRequest, model: str = "") -> Origin:
     unrecorded = {flag.name for flag in flags_of(request, Trait.UNRECORDED)}
     flags = {name: _plain(value) for name, value in vars(request).items() if name not in unrecorded}
     flags["paths"] = [_from_the_root(root, path) for path in request.paths]
-    edits, variant = git.digest_of_edits(root) if commit else "", os.environ.get(variants.VARIABLE, "")
+    edits, variant = _digest_of_edits(root) if commit else "", os.environ.get(variants.VARIABLE, "")
     return Origin(commit, edits, versions(), model, flags, variant=variant)
+
+
+def _digest_of_edits(root: Path) -> str:
+    try:
+        return git.digest_of_edits(root)
+    except git.GitError as error:  # As in a partial clone that can't fetch a file's old content.
+        log.info("git can't show the uncommitted changes: %s", error)
+        return "unknown"
 
 
 def with_untracked_files(origin: Origin, root: Path, results: Results, began: float) -> Origin:

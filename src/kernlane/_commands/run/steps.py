@@ -133,7 +133,7 @@ class _Run:
                 _isolation(request, for_a_map=bool(snapshot)),
                 log=self._out / FILE_NAME,
                 ctest=ctest,
-                own_modules=() if request.no_build else tuple(own_modules(project)),
+                own_modules=None if request.no_build else tuple(own_modules(project)),
             )
             staged = built.stage.sources if built.stage else {}
             measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None

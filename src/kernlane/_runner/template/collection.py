@@ -118,8 +118,13 @@ class Collection:
     def announce(self, session: pytest.Session) -> None:
         lists, groups = self._link.setup.role.lists, session.config.stash.get(GROUPS, {})
         tests = {
-            item.nodeid: messages.Listing(item.nodeid, str(item.path), declaration_of(item).need, groups.get(item))
+            item.nodeid: messages.Listing(item.nodeid, _file_of(item), declaration_of(item).need, groups.get(item))
             for item in (session.items if lists else ())
         }
         deselected = tuple(self._deselected if lists else ())
         self._link.send(messages.Ready(tuple(tests.values()), deselected, preloadable(self._environment), os.getsid(0)))
+
+
+def _file_of(item: pytest.Item) -> str:
+    """The one that must be collected to have it. A suite may point an item's own path at a data file."""
+    return str(next((node for node in item.listchain() if isinstance(node, pytest.File)), item).path)
