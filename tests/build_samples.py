@@ -96,7 +96,7 @@ BUILDS = {
         """,
     },
     "make": {
-        "Makefile": f"CFLAGS = -O3 -fPIC -I{INCLUDE}\n"
+        "Makefile": f"CFLAGS = -O3 -Wp,-MD,$@.d -fPIC -I{INCLUDE}\n"
         f"src/ext/_core{SUFFIX}: csrc/core.o csrc/other.o\n\t$(CC) -shared $^ -o $@\n"
     },
     "one command": {

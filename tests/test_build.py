@@ -29,6 +29,8 @@ def test_builds_are_incremental_and_each_flavour_has_its_own(project):
     project.run().expect(0, "the plain build is up to date")
     edit(project, "csrc/demo.cpp", "42", "43")
     project.run("--no-build").expect(0)
+    (project.root / ".kernlane/build/plain/receipt.json").unlink()  # As release 0.1.0 leaves a build.
+    project.run("--no-build").expect(0)
     project.run().expect(1, "assert 43 == 42")
     assert len(list((project.root / ".kernlane/build/plain/stages").iterdir())) == 1
 

@@ -205,7 +205,7 @@ def test_damaged_and_missing_data_is_named(project):
     )
     phrases = ["process 1 is damaged", "data.host.2.x is damaged", "process 3 was killed", "demo.cpp is left out"]
     run = project.run("--coverage").expect(
-        0, *phrases, "broken.py is left out", "started by test_damage.py::test_damage"
+        0, *phrases, "broken.py: it can't be read as Python", "started by test_damage.py::test_damage"
     )
     assert project.marked_lines("hit") <= run.covered
 

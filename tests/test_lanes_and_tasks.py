@@ -113,7 +113,7 @@ def test_the_coverage_task_combines_lanes(project):
 def test_build_and_clean(project):
     project.write(NATIVE)
     inv(project, "build").expect(0, "built demo/libdemo.so")
-    project.run("tests").expect(0, "no work to do")
+    project.run("tests").expect(0, "the plain build is up to date")
     inv(project, "clean").expect(0)
     assert {path.name for path in (project.root / ".kernlane").iterdir()} == {".gitignore", "history.json"}
 

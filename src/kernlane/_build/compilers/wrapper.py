@@ -12,12 +12,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 OBJECT, RECORD = "object.o", "record.json"
 
 _INPUTS = "inputs.json"
 _SOURCE = re.compile(r"(?!-).+\.(c|cc|cpp|cxx|c\+\+|C|cu)", re.DOTALL)
+_HEADER = re.compile(r"(?!-).+\.h(h|pp|xx)?")
 _PROBE = re.compile(r"CMakeScratch|CMakeTmp|CompilerId|meson-private|\bconftest\b")
 _FOLDER_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 _TAKE_A_VALUE = {"-o", "-x", "-MF", "-MT", "-MQ", "-D", "-U", "-L", "-l", "-include", "-imacros", "-isysroot"}
@@ -55,17 +57,12 @@ def is_up_to_date(folder: str, source: str) -> bool:
 class _Call:
     def __init__(self, settings: Any, compiler: str, options: list[_Option]) -> None:
         self._settings, self._compiler = settings, compiler
-        self._options = (
-            [_unmistakable(each) for each in options if not self._is_unwanted(each)] if settings["compile"] else options
-        )
+        self._options = _fit_for_gcov(options) if settings["compile"] else options
         self._sources = [each[0] for each in self._options if _SOURCE.fullmatch(each[0])]
         self._flags = {each[0] for each in options}
 
     def run(self) -> int:
-        makes_a_header = any(each[0] == "-x" and each[1].endswith("header") for each in self._options) or any(
-            re.fullmatch(r"(?!-).+\.h(h|pp|xx)?", each[0]) for each in self._options
-        )
-        if self._flags & _MAKE_NO_OBJECT or makes_a_header or ("-c" in self._flags and not self._sources):
+        if not self._makes_code():
             return subprocess.call([self._compiler, *_words(self._options), *self._settings["compile"]])
         objects = {}
         for source in self._sources:
@@ -81,39 +78,43 @@ class _Call:
                 self._write_dependencies(folder, output)
         return 0 if "-c" in self._flags else self._link(objects)
 
+    def _makes_code(self) -> bool:
+        """As opposed to preprocessing, assembling, or precompiling a header."""
+        has_a_header = (self._value("-x") or "").endswith("header") or any(map(_HEADER.fullmatch, self._flags))
+        return not (self._flags & _MAKE_NO_OBJECT or has_a_header or ("-c" in self._flags and not self._sources))
+
     def _compile(self, source: str, output: str) -> tuple[str, int]:
-        original, headers = _behind_nvcc(source)
-        is_temporary = "tmpxft_" in output or output.startswith(os.environ.get("TMPDIR", "/tmp") + "/tmp")
-        identity = os.fsencode(f"{original}\0{'' if is_temporary else os.path.abspath(output)}")
-        folder = f"{self._settings['objects']}/{os.path.basename(original)}-{hashlib.sha256(identity).hexdigest()[:10]}"
-        command = [self._compiler, *_words(filter(self._is_for_compiling, self._options)), *self._settings["compile"]]
-        if self._settings["compile"] and "clang" in self._compiler + os.path.realpath(self._compiler):
-            command += ["-fdebug-compilation-dir", "/"]  # Or else it makes the paths relative again.
-        command += ["-MD", "-MF", f"{folder}/object.d", "-MT", OBJECT, "-c", source, "-o", f"{folder}/{OBJECT}"]
-        record: dict[str, Any] = {
-            "source": original,
-            "output": os.path.abspath(output),
-            "compiler": self._compiler,
-            "command": command,
-        }
-        record |= {"folder": os.getcwd(), "release": _signature(self._compiler)}
+        """Gives the object's folder, and the compiler's exit status."""
+        original, nvccs_headers = _behind_nvcc(source)
+        folder = f"{self._settings['objects']}/{_name_for(original, output)}"
+        command = self._command_for(source, folder)
+        record = {"source": original, "output": os.path.abspath(output), "compiler": self._compiler}
+        record["call"] = repr([os.getcwd(), command, _signature(self._compiler)])
         # A build that tracks headers itself knows best, as of precompiled ones.
         if not self._flags & {"-MD", "-MMD", "-include"} and _is_recorded(folder, record):
             return folder, 0
         shutil.rmtree(folder, ignore_errors=True)
         os.makedirs(folder)
-        digest, env = _digest(original), {name: value for name, value in os.environ.items() if name != "CCACHE_DISABLE"}
-        is_cached = self._settings["ccache"] and headers is None and "ccache" not in os.path.realpath(self._compiler)
-        status = subprocess.call([self._settings["ccache"], *command] if is_cached else command, env=env)
-        self._note(original, status)
+        digest = _digest(original)
+        self._note(original, status := self._call(command, cached=nvccs_headers is None))
         if not status:
-            read = (
-                os.path.abspath(path) for path in (_prerequisites(f"{folder}/object.d") if headers is None else headers)
-            )
-            inputs = {path: stamp for path in read if path != original and (stamp := _signature(path))}
-            _write_json(f"{folder}/{_INPUTS}", {"source": digest, "headers": inputs})
+            paths = map(os.path.abspath, nvccs_headers or _prerequisites(f"{folder}/object.d"))
+            headers = {path: stamp for path in paths if path != original and (stamp := _signature(path))}
+            _write_json(f"{folder}/{_INPUTS}", {"source": digest, "headers": headers})
             _write_json(f"{folder}/{RECORD}", record)
         return folder, status
+
+    def _command_for(self, source: str, folder: str) -> list[str]:
+        command = [self._compiler, *_words(filter(_is_for_compiling, self._options)), *self._settings["compile"]]
+        if self._settings["compile"] and "clang" in self._compiler + os.path.realpath(self._compiler):
+            command += ["-fdebug-compilation-dir", "/"]  # Or else it makes the paths relative again.
+        return [*command, "-MD", "-MF", f"{folder}/object.d", "-MT", OBJECT, "-c", source, "-o", f"{folder}/{OBJECT}"]
+
+    def _call(self, command: list[str], *, cached: bool) -> int:
+        """The compiler may itself be a link to ccache."""
+        ccache = cached and "ccache" not in os.path.realpath(self._compiler) and self._settings["ccache"]
+        env = {name: value for name, value in os.environ.items() if name != "CCACHE_DISABLE"}
+        return subprocess.call([ccache, *command] if ccache else command, env=env)
 
     def _link(self, objects: dict[str, str]) -> int:
         kept = (each for each in self._options if each[0] not in ("-x", *_DEPENDENCY_OPTIONS) or not objects)
@@ -141,23 +142,27 @@ class _Call:
     def _value(self, name: str) -> str | None:
         return next((each[1] for each in reversed(self._options) if each[0] == name), None)
 
-    def _is_for_compiling(self, option: _Option) -> bool:
-        is_an_input = not option[0].startswith("-")
-        return not (is_an_input or option[0] in ("-c", "-o", *_DEPENDENCY_OPTIONS) or _LINK_OPTION.match(option[0]))
 
-    @staticmethod
-    def _is_unwanted(option: _Option) -> bool:
-        """gcov could not find a source under the name that these give it."""
-        return bool(_REMAPPING.match(option[0]))
+def _is_for_compiling(option: _Option) -> bool:
+    is_an_input = not option[0].startswith("-")
+    return not (is_an_input or option[0] in ("-c", "-o", *_DEPENDENCY_OPTIONS) or _LINK_OPTION.match(option[0]))
 
 
-def _parse(words: "tuple[str, ...] | list[str]") -> list[_Option]:
+def _name_for(source: str, output: str) -> str:
+    """A source may be compiled into several objects. nvcc's temporary ones have another name each time."""
+    identity = os.fsencode(f"{source}\0{'' if 'tmpxft_' in output else os.path.abspath(output)}")
+    return f"{os.path.basename(source)}-{hashlib.sha256(identity).hexdigest()[:10]}"
+
+
+def _parse(words: Iterable[str]) -> list[_Option]:
     options: list[_Option] = []
     rest = iter(words)
     for word in rest:
         if word.startswith("@") and os.path.isfile(word[1:]):
             with open(word[1:], errors="surrogateescape") as file:
                 options += _parse(shlex.split(file.read()))
+        elif word.startswith(("-Wp,-MD,", "-Wp,-MMD,")):
+            options += [("-MD",), ("-MF", word.split(",")[2])]
         elif word in _TAKE_A_VALUE:
             options.append((word, next(rest, "")))
         elif joined := re.fullmatch(r"(-isystem|-iquote|-I|-o|-MF|-MT|-MQ|-x)(.+)", word, re.DOTALL):
@@ -167,14 +172,18 @@ def _parse(words: "tuple[str, ...] | list[str]") -> list[_Option]:
     return options
 
 
-def _unmistakable(option: _Option) -> _Option:
-    """With absolute paths, gcov finds each source wherever it runs."""
+def _fit_for_gcov(options: Iterable[_Option]) -> list[_Option]:
+    """With absolute paths that are not remapped, gcov finds each source wherever it runs."""
+    return [_absolute(each) for each in options if not _REMAPPING.match(each[0])]
+
+
+def _absolute(option: _Option) -> _Option:
     if option[0] in _FOLDER_OPTIONS and option[1] != "-" and not option[1].startswith("="):
         return option[0], os.path.join(os.getcwd(), option[1])
     return (os.path.join(os.getcwd(), option[0]),) if _SOURCE.fullmatch(option[0]) else option
 
 
-def _words(options: Any) -> list[str]:
+def _words(options: Iterable[_Option]) -> list[str]:
     return [word for option in options for word in option]
 
 
