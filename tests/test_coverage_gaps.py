@@ -25,8 +25,8 @@ def test_each_kind_of_file_is_accounted_for(project):
     project.write(with_sources("csrc/table.cpp", "other/demo.cpp", "linked/far.cpp", "csrc/alias.cpp"))
     project.write(
         {
-            "csrc/table.cpp": '#include "declared.h"\n#include "part.cpp"\nint table[] = {1};',
-            "csrc/declared.h": "int part();",
+            "csrc/table.cpp": '#include "declared.h"\n#include "part.cpp"\nint table[] = {1};\nImplicit implicit;',
+            "csrc/declared.h": "#include <string>\nint part();\nstruct Implicit { std::string text; };",
             "csrc/part.cpp": FUNCTION.format("part"),
             "other/demo.cpp": FUNCTION.format("namesake"),
             "real/real.cpp": FUNCTION.format("real"),
