@@ -71,15 +71,13 @@ class Audit:
     def _lost_by_gcov(self, names: set[str], notes: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
         """A file with no function, such as a table or a header of declarations, rightly has no lines.
 
-        So has a header with only a class's implicit functions, which the notes have and gcov leaves out.
+        So has one with only a class's implicit functions, which the notes have and gcov leaves out.
         """
         for name in names & notes.keys():
             if not notes[name].exists():
                 yield name, "the project's own flags or compiler kept it from being instrumented"
         for path in set().union(*map(_files_in, self._build.records.rglob("*.gcno"))) if names else ():
-            if path.is_absolute() and (own := self.name_of(path)) and own in names and own in notes:
-                yield own, "gcov has given none of its lines"
-            elif not (path.is_absolute() and path.exists()):
+            if not (path.is_absolute() and path.exists()):
                 reason = "the build gives it another path, under which gcov does not find it"
                 yield from ((name, reason) for name in names if Path(name).name == path.name)
 
