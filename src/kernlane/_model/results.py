@@ -130,6 +130,12 @@ class Verdict:
     fails_only_in_parallel: bool = False
     remedy: str = ""
     """The flag that would help a test that fails only in parallel."""
+    cores: float | None = None
+    """How many cores the test and its child processes wanted, on average. A brief test has no figure."""
+    peak_host_memory: int | None = None
+    """The most that the test and its child processes added to the host's memory."""
+    kept_host_memory: int = 0
+    """The part of that peak which its worker still held afterwards, as for a shared fixture."""
 
     @property
     def is_a_teardown(self) -> bool:
