@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from kernlane._devices.device import Device
-from kernlane._runner.protocol.cost import Cost
+from kernlane._runner.protocol.cost import Cost, Counters
 from kernlane._runner.scheduler.autoscale import Autoscale
 from kernlane._runner.scheduler.backlog import Job
 from kernlane._runner.scheduler.decisions import Assign, Retire, Start
@@ -66,6 +66,16 @@ def test_workers_start_as_the_work_can_feed_them(count, expected, actual, fewest
 def test_tests_that_queue_for_the_driver_do_not_call_for_ever_more_workers():
     starts, _ = simulate(400, expected=0.2, actual=0.005, queueing=0.015)
     assert len(starts) <= 5
+
+
+@pytest.mark.parametrize(
+    ("system", "faults", "computing"),
+    [(0.5, 200_000, 0.75), (0.5, 0, 0.25), (0.5, 10_000, 0.28), (0.0, 200_000, 0.25)],
+    ids=["paging", "spinning", "both", "quick faults"],
+)
+def test_time_in_the_kernel_is_work_as_far_as_page_faults_explain_it(system, faults, computing):
+    cost = Counters(11, 5.25, 2 + system, 1000 + faults).since(Counters(10, 5, 2, 1000))
+    assert cost == pytest.approx(Cost(1, computing))
 
 
 def test_tests_that_sleep_still_run_side_by_side():

@@ -5,19 +5,30 @@ from typing import NamedTuple
 
 from kernlane._util.unmocked import time
 
+_SECONDS_FOR_A_FAULT = 3e-6  # To map, clear and later free a page, as measured in a virtual machine.
+
 
 class Cost(NamedTuple):
     seconds: float
     computing: float
-    """CPU seconds, of the worker and of its children, such as compilers.
+    """CPU seconds, of the worker and of its children, such as compilers."""
 
-    The worker's own time in the kernel is left out, since it spins there while it queues for a driver's lock.
-    """
+
+class Counters(NamedTuple):
+    """A worker's totals at one moment."""
+
+    at: float
+    computing: float
+    system: float
+    """The worker's own CPU seconds in the kernel, which `computing` leaves out."""
+    faults: int
 
     @classmethod
-    def so_far(cls) -> "Cost":
-        children = getrusage(RUSAGE_CHILDREN)
-        return cls(time.monotonic(), getrusage(RUSAGE_SELF).ru_utime + children.ru_utime + children.ru_stime)
+    def read(cls) -> "Counters":
+        own, children = getrusage(RUSAGE_SELF), getrusage(RUSAGE_CHILDREN)
+        return cls(time.monotonic(), own.ru_utime + children.ru_utime + children.ru_stime, own.ru_stime, own.ru_minflt)
 
-    def since(self, earlier: "Cost") -> "Cost":
-        return Cost(self.seconds - earlier.seconds, self.computing - earlier.computing)
+    def since(self, earlier: "Counters") -> Cost:
+        """Time in the kernel counts as far as page faults explain it. The rest may be spinning on a driver's lock."""
+        paging = min(self.system - earlier.system, (self.faults - earlier.faults) * _SECONDS_FOR_A_FAULT)
+        return Cost(self.at - earlier.at, self.computing - earlier.computing + paging)

@@ -19,7 +19,7 @@ from kernlane._plugin.device.usage import ACCOUNTING
 from kernlane._plugin.selection.groups import CHAIN
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._runner.protocol import messages, orders
-from kernlane._runner.protocol.cost import Cost
+from kernlane._runner.protocol.cost import Counters
 from kernlane._runner.protocol.link import Link
 from kernlane._runner.worker.cleanup import Cleanup
 from kernlane._runner.worker.reports import TestReports
@@ -83,7 +83,7 @@ class Serving:
             return messages.Finished(*self._reports.conclude(order.test, self._devices), retiring=True)
         self._link.clear_stacks()
         self._link.send(messages.Started(item.location, self._timeouts.at_the_start(item)))
-        self._item, self._is_torn_down, began = item, False, Cost.so_far()
+        self._item, self._is_torn_down, began = item, False, Counters.read()
         item.stash[CHAIN] = order.chain
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._items.get(order.then or ""))
@@ -94,7 +94,7 @@ class Serving:
         self._teardowns.tear_down_for(self._following)  # A plugin may have taken the protocol over.
         finished = messages.Finished(*self._reports.conclude(order.test, self._devices))
         finished = self._cleanup.after(item.nodeid, declaration_of(item).need, finished)
-        return replace(finished, cost=Cost.so_far().since(began), retiring=self._retires(item, finished))
+        return replace(finished, cost=Counters.read().since(began), retiring=self._retires(item, finished))
 
     def _retires(self, item: pytest.Item, finished: messages.Finished) -> bool:
         """Tests that keep an order need one process, so it goes on with them for as long as it can."""
