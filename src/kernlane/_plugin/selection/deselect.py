@@ -10,7 +10,11 @@ from kernlane._impact.changes import Impact
 from kernlane._model.ctest import is_ctest
 from kernlane._model.results import function_of
 from kernlane._plan import Plan, Role
+from kernlane._plugin.selection.fates import Fate, is_left_out_by_manual, mark_slow
+from kernlane._plugin.selection.grid import flattened
 from kernlane._plugin.selection.groups import Group, groups_of
+from kernlane._plugin.selection.kinds import is_sure_to_skip
+from kernlane._plugin.selection.large_grids import PARTLY_BUILT, LargeGrids, function_key, id_of
 from kernlane._plugin.selection.sampled import LEFT_OUT
 from kernlane._selection import shards
 from kernlane._selection.cases import are_shuffled, fingerprint
@@ -26,7 +30,12 @@ class Deselection:
     def __init__(self, plan: Plan, role: Role, journal: Journal) -> None:
         self._plan = plan
         self._journal = journal
-        self._decides = role.lists
+        self._role = role
+        self._grids: LargeGrids
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        self._grids = LargeGrids(self._plan, self._role, self._journal, config)
+        config.pluginmanager.register(self._grids)
 
     def pytest_report_header(self) -> str:
         shard = self._plan.request.shard
@@ -35,37 +44,37 @@ class Deselection:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
         """The marks come before ``-m`` reads them. The rest is of what ``-k`` and ``-m`` have left."""
-        self._mark_slow(items)
+        mark_slow(self._plan, items)
         collected = {item: position for position, item in enumerate(items)}
         yield
-        if not self._decides:
+        if not self._role.lists:
             return
         self._journal.rootdir(os.path.relpath(config.rootpath, self._plan.project.root))
         request, chooser = self._plan.request, self._plan.chooser
         counts = {"kernlane.sample": config.stash.get(LEFT_OUT, 0)}
+        unbuilt = self._grids.unbuilt(collected)
+        del unbuilt[Fate.DESELECTED]
         if not isinstance(chooser, Listed):
-            unwanted = {"exclude": [True], "include": [], "only": [False]}[request.manual]
-            manual = [item for item in items if bool(item.get_closest_marker("manual")) in unwanted]
-            counts[f"--manual {request.manual}"] = _drop(config, items, manual)
+            manual = [item for item in items if is_left_out_by_manual(self._plan, item)]
+            unbuilt_manual = unbuilt.pop(Fate.LEFT_OUT_BY_MANUAL, 0)
+            counts[f"--manual {request.manual}"] = _drop(config, items, manual) + unbuilt_manual
             if request.max_cases:
                 in_order = sorted(items, key=lambda item: collected.get(item, 0))  # A plugin may have shuffled them.
-                counts[f"--max-cases {request.max_cases}"] = _drop(config, items, _beyond(request.max_cases, in_order))
+                surplus = _beyond(request.max_cases, in_order, self._grids)
+                counts[f"--max-cases {request.max_cases}"] = _drop(config, items, surplus) + unbuilt.total()
+                unbuilt.clear()
         groups = config.stash[GROUPS] = groups_of(items, config, self._plan)
-        self._journal.cases(fingerprints := _fingerprints(items))
+        self._journal.cases(fingerprints := _fingerprints(items, self._grids))
         if chooser:
             counts[chooser.flag] = _drop(config, items, self._unchosen(chooser, items, groups, fingerprints))
+            counts[chooser.flag] += unbuilt.total()
         if request.shard:
             counts["--shard"] = _drop(config, items, self._of_other_shards(items, groups, *request.shard))
         grouped = (item for item in groups.keys() & items if not is_ctest(item.nodeid))  # CTest's keep theirs anyway.
         if request.runner == "xdist" and any(groups[item].is_ordered for item in grouped):
             self._journal.note("some tests depend on their order, which xdist does not keep. The pool does.")
         self._journal.left_out(counts)
-
-    def _mark_slow(self, items: Sequence[pytest.Item]) -> None:
-        limit = self._plan.project.settings.sizes.slow_seconds
-        for item in items if limit else ():
-            if (past := self._plan.past.get(item.nodeid)) and past.seconds > limit:
-                item.add_marker("slow")
+        self._grids.publish(items)
 
     def _unchosen(
         self,
@@ -99,12 +108,14 @@ class Deselection:
         return [item for item in items if cut[item.nodeid] != index]
 
 
-def _fingerprints(items: Sequence[pytest.Item]) -> dict[str, str]:
+def _fingerprints(items: Sequence[pytest.Item], grids: LargeGrids) -> dict[str, str]:
     functions: dict[str, dict[str, Mapping[str, object]]] = defaultdict(dict)
     for item in items:
         if callspec := getattr(item, "callspec", None):
             functions[function_of(item.nodeid)][item.nodeid] = callspec.params
-    return {name: found for name, own in functions.items() if len(own) > 1 and (found := fingerprint(own))}
+    found = {name: each for name, own in functions.items() if len(own) > 1 and (each := fingerprint(own))}
+    partial = {function_of(item.nodeid) for item in items if grids.of(item)}
+    return found | {name: found.get(name, "") + PARTLY_BUILT for name in partial}
 
 
 def _drop(config: pytest.Config, items: list[pytest.Item], unwanted: Sequence[pytest.Item]) -> int:
@@ -114,27 +125,17 @@ def _drop(config: pytest.Config, items: list[pytest.Item], unwanted: Sequence[py
     return len(dropped)
 
 
-def _beyond(count: int, items: Sequence[pytest.Item]) -> list[pytest.Item]:
+def _beyond(count: int, items: Sequence[pytest.Item], grids: LargeGrids) -> list[pytest.Item]:
     """The cases of each parametrised function that its sample lacks. One that is sure to skip takes no place in it."""
     functions: dict[object, list[pytest.Function]] = defaultdict(list)
     for item in items:
-        if isinstance(item, pytest.Function) and hasattr(item, "callspec") and not _skips(item):
-            functions[item.parent, item.originalname].append(item)
+        if isinstance(item, pytest.Function) and hasattr(item, "callspec") and not is_sure_to_skip(item.iter_markers()):
+            functions[function_key(item)].append(item)
     surplus: list[pytest.Item] = []
     for cases in functions.values():
-        kept = set(choose([_parameters(case) for case in cases], count))
+        planned = thinned.sample if (thinned := grids.of(cases[0])) else ()
+        kept = {position for position, case in enumerate(cases) if id_of(case) in planned}
+        if len(kept) != count:
+            kept = set(choose([flattened(case.callspec.params) for case in cases], count))
         surplus += (case for position, case in enumerate(cases) if position not in kept)
     return surplus
-
-
-def _skips(item: pytest.Item) -> bool:
-    conditions = (condition for marker in item.iter_markers("skipif") for condition in marker.args)
-    return bool(item.get_closest_marker("skip")) or any(condition is True for condition in conditions)
-
-
-def _parameters(item: pytest.Function) -> dict[object, object]:
-    """The entries of a parameter that is a dict, as a configuration often is, count as parameters too."""
-    flat: dict[object, object] = {}
-    for name, value in item.callspec.params.items():
-        flat |= {(name, key): entry for key, entry in value.items()} if isinstance(value, dict) else {name: value}
-    return flat
