@@ -104,6 +104,11 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
             remove(folder)
 
 
+def locks_folder() -> Path:
+    """For each `HostLock`."""
+    return private_temporary_folder() / "locks"
+
+
 def private_temporary_folder() -> Path:
     """This user's. Anyone can take a name in the temporary folder, so one that is another's is refused."""
     try:
