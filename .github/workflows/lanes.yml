@@ -79,6 +79,8 @@ jobs:
         with:
           path: |
             ~/.cache/refkernels
+            .kernlane/compilers
+            .kernlane/jit
             ~/.tilelang/cache
             ~/.triton/cache
           key: kernels-${{ matrix.id }}-${{ github.sha }}

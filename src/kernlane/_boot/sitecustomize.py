@@ -21,6 +21,14 @@ def _join_the_run() -> None:
         from kernlane._devices import confinement
 
         confinement.inherit(os.environ["KERNLANE_CONFINED"])
+    if "KERNLANE_COMPILERS" in os.environ:
+        from kernlane._caching import routing
+
+        routing.inherit(os.environ["KERNLANE_COMPILERS"])
+    if "KERNLANE_TUNING" in os.environ:  # Before the stand-in, whose changes to a JIT can be undone.
+        from kernlane._tuning import boot
+
+        boot.inherit(os.environ["KERNLANE_TUNING"])
     if "KERNLANE_STANDIN" in os.environ:
         from kernlane._standin.install import INSTALLATION
 

@@ -56,6 +56,14 @@ class CoverageSettings:
 class CompileSettings:
     adapters: Mapping[str, Function] = field(default_factory=dict)
     strict_autotune: bool = False
+    cache_size: Bytes = Bytes(1024 * MIB)
+
+
+@dataclass(frozen=True)
+class AutotuneSettings:
+    max_runs: int = 64
+    exempt: Paths = Paths(())
+    adapters: Mapping[str, Function] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -102,6 +110,7 @@ class Settings:
     build: BuildSettings = BuildSettings()
     coverage: CoverageSettings = CoverageSettings()
     compile: CompileSettings = CompileSettings()
+    autotune: AutotuneSettings = AutotuneSettings()
     sizes: SizeSettings = SizeSettings()
     scripts: ScriptSettings = ScriptSettings()
     devices: Mapping[str, DeclaredDevices] = field(default_factory=dict)

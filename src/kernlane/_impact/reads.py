@@ -12,6 +12,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from kernlane._caching.routing import unwrapped
 from kernlane._impact.dynamo import call_uncompiled
 from kernlane._impact.holders import Holders
 from kernlane._impact.imports import watch_imports
@@ -164,7 +165,7 @@ class Reads:
     def _note_command(self, command: Any, cwd: Any, env: Any) -> None:
         """A generated source is gone by the end of the run, so its includes are read now."""
         with suppress(OSError, TypeError):
-            words = list(_words(command))
+            words = list(_words(unwrapped(command)))
             if not _can_be_followed(words, os.environ if env is None else env):
                 self._log("blind", "")
             for word in words:

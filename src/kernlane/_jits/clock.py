@@ -2,15 +2,14 @@
 
 import functools
 import subprocess
-import threading
 from collections.abc import Callable
 from os.path import basename
-from time import monotonic
 from types import ModuleType
 from typing import Any
 
 from kernlane._jits.libraries import COMPILERS, JITS, KERNEL_COMPILERS
 from kernlane._util.post_import import follow, when_imported
+from kernlane._util.stopwatch import Stopwatch
 
 __tracebackhide__ = True
 
@@ -23,12 +22,9 @@ class CompileClock:
     """Runs while any thread compiles, so nested and parallel compiles count once."""
 
     def __init__(self) -> None:
-        self.spans: list[tuple[float, float]] = []
+        self.stopwatch = Stopwatch()
         self.kernels: set[int] = set()
         """The process of each run of a kernel compiler."""
-        self._lock = threading.RLock()
-        self._depth = 0
-        self._since = 0.0
 
     def install(self) -> None:
         for method in ("communicate", "wait"):
@@ -49,21 +45,10 @@ class CompileClock:
         def timed(*args: Any, **kwargs: Any) -> Any:
             if not counts(args[0] if args else None):
                 return function(*args, **kwargs)
-            self._step(1)
-            try:
+            with self.stopwatch.running():
                 return function(*args, **kwargs)
-            finally:
-                self._step(-1)
 
         return timed
-
-    def _step(self, change: int) -> None:
-        with self._lock:
-            now = monotonic()
-            self._since = self._since if self._depth else now
-            self._depth += change
-            if not self._depth:
-                self.spans.append((self._since, now))
 
     def _runs_a_compiler(self, process: "subprocess.Popen[Any]") -> bool:
         args = getattr(process, "args", None)

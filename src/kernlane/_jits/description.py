@@ -49,6 +49,8 @@ class Jit:
 
     cache_variables: tuple[str, ...] = ()
     """The environment variables that name the library's cache folders."""
+    own_build_variables: Mapping[str, str] = field(default_factory=dict)
+    """Set for a project that is this library, so that the cache notices a rebuild of its native code."""
     compile_prefixes: tuple[str, ...] = ()
     """How the names of the variables that change what is compiled begin."""
     import_prefixes: tuple[str, ...] = ()
@@ -67,6 +69,8 @@ class Jit:
 
     adapter: str | None = None
     """``module:function``, which attaches the library to the stand-in."""
+    tuning_adapter: str | None = None
+    """``module:function``, which hooks the library's autotuner and its cache, in every process of a run."""
     slow_constants: tuple[tuple[str, str], ...] = ()
     """Each is a module, and its function of no arguments whose result depends only on the library's own files."""
     settings: Callable[[ModuleType], Iterable[Setting]] | None = None

@@ -23,11 +23,13 @@ def _settings(tilelang: ModuleType) -> Iterator[Setting]:
 TILELANG = Jit(
     name="tilelang",
     cache_variables=("TILELANG_CACHE_DIR",),
+    own_build_variables={"TILELANG_KERNEL_CACHE_USE_LIB_STAMP": "1"},
     compile_prefixes=("TILELANG_", "TVM_"),
     import_prefixes=(*TORCH.import_prefixes, "TILELANG_", "TVM_"),
     compilers=("nvcc", "hipcc", "bisheng", "ccec"),
     compile_functions={"tilelang.jit.kernel": "JITKernel._compile_and_create_adapter"},
     queries=_QUERIES,
     adapter="kernlane._standin.adapters.tilelang:attach",
+    tuning_adapter="kernlane._tuning.adapters.tilelang:attach",
     settings=_settings,
 )

@@ -22,6 +22,7 @@ SIZES = ("small", "full")
 Runner = Literal["pool", "xdist"]
 Isolate = Literal["none", "file", "test"]
 Manual = Literal["exclude", "include", "only"]
+Autotune = Literal["tune", "one", "all"]
 Collect = Literal["auto", "once", "each"]
 
 _DIRS = "Only these folders of the examples. May repeat."
@@ -154,6 +155,15 @@ class RunRequest:
         Trait.IN_COMMAND,
         otherwise="the setting",
         without_pool="auto",
+    )
+    autotune: Autotune = flag(
+        one_of(*get_args(Autotune)),
+        "`tune` lets each [autotuner](autotuning.md) time its configurations; `one` runs one that the seed picks, "
+        "and times nothing; `all` runs each test until it has checked them all.",
+        Trait.IN_REPRO,
+        Trait.IN_COMMAND,
+        Trait.SHARDS_AGREE,
+        default="tune",
     )
     pytest_args: tuple[str, ...] = ()
 

@@ -63,7 +63,8 @@ class Key(NamedTuple):
 
 
 class Span(NamedTuple):
-    """A stretch of a test's time: ``waiting``, ``running``, ``holding``, ``compiling``, ``reference`` or ``ahead``.
+    """A stretch of a test's time: ``waiting``, ``running``, ``holding``, ``tuning``, ``compiling``, ``reference`` or
+    ``ahead``.
 
     In results its times are seconds into the run. Until then they are by ``time.monotonic``.
     """
@@ -136,6 +137,14 @@ class Verdict:
     """The most that the test and its child processes added to the host's memory."""
     kept_host_memory: int = 0
     """The part of that peak which its worker still held afterwards, as for a shared fixture."""
+    tuning_seconds: float = 0.0
+    tuning_compile_seconds: float = 0.0
+    """The part of `tuning_seconds` that is in `compile_seconds` too."""
+    configs: tuple[str, ...] = ()
+    """The autotuners' configurations that Kernlane chose, in the run of the test that gave the verdict."""
+    configs_at_fault: tuple[str, ...] = ()
+    configs_checked: int = 0
+    configs_unchecked: int = 0
 
     @property
     def is_a_teardown(self) -> bool:

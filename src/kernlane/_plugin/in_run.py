@@ -29,8 +29,11 @@ from kernlane._plugin.selection.same_names import SameNames
 from kernlane._plugin.selection.scripts import ExampleCollection
 from kernlane._plugin.session_verdict import SessionVerdict
 from kernlane._plugin.teardowns import SharedTeardowns
+from kernlane._plugin.tuning.plugin import Autotuning
 from kernlane._reports.secrets import masker
 from kernlane._state.journal import Journal, LoggedJournal
+from kernlane._tuning import boot
+from kernlane._util.stopwatch import Stopwatch
 
 ROLE = pytest.StashKey[Role]()
 """The pool sets it before this plugin's hooks are called."""
@@ -63,7 +66,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     output = early_config.stash[OUTPUT] = OutputCap(captured=getattr(options, "capture", "no") == "fd")
     guard = early_config.stash[GUARD] = DeviceGuard(plan, role, journal)
     early_config.stash[TEARDOWNS] = SharedTeardowns(role, guard, output, journal)
-    early_config.stash[ACCOUNTING] = Accounting(plan)
+    tuning = boot.session()
+    early_config.stash[ACCOUNTING] = Accounting(plan, tuning.stopwatch if tuning else Stopwatch())
+    if tuning:
+        plugins.register(Autotuning(plan, tuning, guard, journal))
     if plan.request.workers != 0:
         plugins.register(OwnPort())
     if plan.examples.scripts or plan.examples.tested:

@@ -11,6 +11,7 @@ from kernlane._model.results import Attempt, Outcome, Span, Verdict
 from kernlane._plugin.compile.judge import compiled_of
 from kernlane._plugin.device.usage import Usage, usage_of
 from kernlane._plugin.leaks import LEFT_BEHIND
+from kernlane._plugin.tuning.findings import tuned_fields
 from kernlane._util.text import clip
 
 _LONGEST_TEXT = 64 * 1024
@@ -59,6 +60,8 @@ def _judge_a_try(reports: Sequence[pytest.TestReport], devices: Sequence[str]) -
         seconds=seconds,
         held_seconds=seconds if devices else 0.0,
         compile_seconds=round(usage.compile_seconds, 4),
+        tuning_seconds=round(usage.tuning_seconds, 4),
+        tuning_compile_seconds=round(usage.tuning_compile_seconds, 4),
         reference_seconds=round(usage.reference_seconds, 4),
         peak_memory=usage.peak_memory,
         kernels_under_lease=usage.compiler_runs if devices else 0,
@@ -68,6 +71,7 @@ def _judge_a_try(reports: Sequence[pytest.TestReport], devices: Sequence[str]) -
         left_behind=tuple(getattr(reports[-1], LEFT_BEHIND, ())),
         output=_output(reports) if outcome.is_failure else "",
         properties=tuple((str(name), str(value)) for name, value in reports[-1].user_properties),
+        **tuned_fields(_decisive(reports)),
     )
     compiled = compiled_of(_decisive(reports))
     if compiled and not outcome.is_failure:

@@ -12,11 +12,22 @@ _LARGE_SHARE = 0.3
 def advise(results: Results) -> list[str]:
     tests = results.tests
     advice = list(_on_time(results)) if sum(test.seconds for test in tests) >= _WORTH_ADVICE_SECONDS else []
+    advice[:0] = advise_on_tuning(results)
     if reruns := sum(test.reran_alone for test in tests):
         advice.append(f"{plural(reruns, 'test')} ran out of memory and ran again alone. Keep the history between runs.")
     if flaky := sum(test.flaky for test in tests):
         advice.append(f"{plural(flaky, 'test')} passed only on a retry. Try --rounds to catch a race.")
     return advice
+
+
+def advise_on_tuning(results: Results) -> list[str]:
+    """Tests with `configs` had them chosen for them, and only compiled."""
+    total = sum(test.seconds for test in results.tests)
+    tuning = sum(test.tuning_seconds for test in results.tests if not test.configs)
+    if total < _WORTH_ADVICE_SECONDS or tuning <= _LARGE_SHARE * total:
+        return []
+    share = min(tuning / total, 1)
+    return [f"Autotuners took {share:.0%} of test time. --autotune one compiles one configuration, and times none."]
 
 
 def _on_time(results: Results) -> Iterator[str]:

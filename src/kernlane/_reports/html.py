@@ -7,13 +7,17 @@ from importlib.resources import files
 
 from kernlane._model.results import Results, Verdict
 from kernlane._reports.advice import advise
+from kernlane._reports.time_split import split_time
 from kernlane._reports.wording import (
+    describe_checked_configs,
     describe_compiling,
     describe_counts,
+    describe_faulty_configs,
     describe_leaks,
     describe_parallel_failures,
     describe_savings,
     describe_totals,
+    describe_unchecked_configs,
 )
 from kernlane._util.text import clip, printable
 
@@ -52,14 +56,22 @@ def _data(results: Results) -> dict[str, object]:
         *results.devices,
     ]
     totals = {**coverage.languages, "All": coverage.overall} if coverage else {}
-    notes = [f"Fails only in parallel: {line}" for line in describe_parallel_failures(results)]
+    notes = [f"Wrong configuration: {line}" for line in describe_faulty_configs(results)]
+    notes += (f"Not checked: {line}" for line in describe_unchecked_configs(results))
+    notes += (f"Fails only in parallel: {line}" for line in describe_parallel_failures(results))
     notes += (f"Left changed: {line}" for line in describe_leaks(results))
-    notes += (*results.notes, *describe_compiling(results), *describe_savings(results))
+    notes += (
+        *results.notes,
+        *describe_checked_configs(results),
+        *describe_compiling(results),
+        *describe_savings(results),
+    )
     return {
         "title": describe_counts(results),
         "ok": not results.exit_code,
         "facts": [printable(fact) for fact in facts if isinstance(fact, str)],
         "reason": printable(results.reason),
+        "split": split_time(results),
         "advice": advise(results),
         "notes": list(map(printable, notes)),
         "coverage": [f"{name}: {describe_totals(part)}" for name, part in totals.items()],
@@ -79,6 +91,7 @@ def _test(test: Verdict, limit: int) -> dict[str, object]:
         "memory": test.peak_memory,
         "devices": test.devices,
         "why": printable(test.why),
+        "configs": list(map(printable, test.configs)),
         "command": printable(test.command),
         "message": printable(clip(test.message, limit)),
         "output": printable(clip(test.output, limit)),

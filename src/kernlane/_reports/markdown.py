@@ -8,15 +8,19 @@ from kernlane._model.results import CoverageSummary, Results, Verdict
 from kernlane._reports.advice import advise
 from kernlane._reports.markup import block, code
 from kernlane._reports.wording import (
+    describe_checked_configs,
     describe_choices,
     describe_compiling,
     describe_counts,
     describe_discards,
+    describe_faulty_configs,
     describe_leaks,
     describe_parallel_failures,
     describe_savings,
+    describe_split,
     describe_time,
     describe_totals,
+    describe_unchecked_configs,
 )
 from kernlane._util.text import plural
 
@@ -36,14 +40,18 @@ def to_markdown(results: Results) -> str:
     parts = [
         f"# {describe_counts(results).capitalize()}",
         ", ".join(facts) + ".",
+        f"Time: {split}." if (split := describe_split(results)) else "",
         f"Over all tests: {time}." if (time := describe_time(results)) else "",
         block(results.reason) if results.reason else "",
         _section("Failures", list(map(_failure, failures))),
+        _section("Wrong configurations", [f"- {code(line)}" for line in describe_faulty_configs(results)]),
+        _section("Not checked", [f"- {code(line)}" for line in describe_unchecked_configs(results)]),
         _section("Fails only in parallel", [f"- {code(line)}" for line in describe_parallel_failures(results)]),
         _section("Left changed", [f"- {code(line)}" for line in describe_leaks(results)]),
         _section("Flaky", [f"- {code(test.id)}" for test in results.tests if test.flaky]),
         _section("Rerun alone for memory", [f"- {code(test.id)}" for test in results.tests if test.reran_alone]),
         _section("Compiling", [f"- {code(line)}" for line in describe_compiling(results)]),
+        _section("Autotuning", [f"- {code(line)}" for line in describe_checked_configs(results)]),
         _section("Discarded by an autotuner", [f"- {code(line)}" for line in describe_discards(results)]),
         _section("Chosen", [f"- {code(line)}" for line in describe_choices(results)]),
         _section("Advice", [f"- {sentence}" for sentence in advise(results)]),

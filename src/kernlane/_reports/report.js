@@ -28,6 +28,16 @@ function showSummary() {
   fillList("#slowest", slowest.slice(0, 30).map((test) => `${seconds(test.seconds)}: ${test.id}`));
 }
 
+function showSplit() {
+  const colours = { "start-up": "idle", finishing: "idle" };
+  $("#split").hidden = !Object.keys(run.split).length;
+  for (const [part, length] of Object.entries(run.split)) {
+    const [label, colour] = [`${length.toFixed(1)} s ${part}`, `background: var(--${colours[part] ?? part})`];
+    $("#split div").append(element("span", { title: label, style: `flex: ${1000 * length}; ${colour}` }));
+    $("#split p").append(element("span", { className: "swatch", style: colour }), label);
+  }
+}
+
 // Results. Only a page of rows exists at a time, and a row's details only once it is opened.
 
 const PAGE = 200;
@@ -37,6 +47,7 @@ function details(test) {
   const facts = [
     test.devices && `device ${test.devices.join(", ")}`,
     test.memory && `peak memory ${bytes(test.memory)}`,
+    test.configs && `ran ${test.configs.join(", ")}`,
     test.why && `chosen because ${test.why}`,
   ].filter(Boolean);
   const blocks = [test.command, test.message, test.output].filter(Boolean).map((text) => element("pre", {}, text));
@@ -84,6 +95,7 @@ const KINDS = {
   ahead: ["compiling ahead", 1],
   holding: ["holding the device", 1],
   waiting: ["waiting for it", 0.5],
+  tuning: ["tuning", 0.8],
   compiling: ["compiling", 0.6],
   reference: ["reference", 0.6],
 };
@@ -216,5 +228,6 @@ function showTimeline() {
 }
 
 showSummary();
+showSplit();
 showResults();
 showTimeline();

@@ -5,16 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernlane._model.results import Results
+from kernlane._reports.advice import advise_on_tuning
 from kernlane._reports.wording import (
+    describe_checked_configs,
     describe_choices,
     describe_compiling,
     describe_counts,
     describe_discards,
+    describe_faulty_configs,
     describe_leaks,
     describe_parallel_failures,
     describe_savings,
+    describe_split,
     describe_time,
     describe_totals,
+    describe_unchecked_configs,
 )
 from kernlane._util.text import print_error, printable, say
 
@@ -30,10 +35,15 @@ def print_summary(results: Results, out: Path) -> None:
     _say_some("ran out of memory, and was rerun alone", [test.id for test in results.tests if test.reran_alone])
     _say_some("skipped", [f"{reason} ({count})" for reason, count in results.skip_reasons().items()])
     _say_some("discarded by an autotuner", describe_discards(results))
-    for line in (*describe_compiling(results), *describe_savings(results)):
+    _say_some("not checked", describe_unchecked_configs(results))
+    _say_some("wrong configuration", describe_faulty_configs(results))
+    for line in (*describe_checked_configs(results), *describe_compiling(results), *describe_savings(results)):
         say(line)
+    if split := describe_split(results):
+        say(f"time: {split}")
     if time := describe_time(results):
         say(f"over all tests: {time}")
+    _say_some("advice", advise_on_tuning(results))
     if results.coverage:
         _say_some("missing from the coverage", results.coverage.gaps)
         for name, totals in {**results.coverage.languages, "total": results.coverage.overall}.items():

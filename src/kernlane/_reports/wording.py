@@ -5,6 +5,7 @@ from collections import Counter
 
 from kernlane._model.results import IN_ORDER, LineTotals, Outcome, Results, Verdict, file_of
 from kernlane._model.units import format_bytes
+from kernlane._reports.time_split import split_time
 from kernlane._util.text import gist, plural
 
 
@@ -78,6 +79,29 @@ def describe_discards(results: Results) -> list[str]:
     return [f"{test.key}: {config}: {gist(reason)}" for test, config, _, reason in discards]
 
 
+def describe_faulty_configs(results: Results) -> list[str]:
+    return [f"{test.key}: {config}" for test in results.tests for config in test.configs_at_fault]
+
+
+def describe_checked_configs(results: Results) -> list[str]:
+    """What ``--autotune all`` has done."""
+    tests = [test for test in results.tests if test.configs_checked]
+    checked = plural(sum(test.configs_checked for test in tests), "configuration")
+    return [f"checked {checked} of autotuners, summed over {plural(len(tests), 'test')}"] if tests else []
+
+
+def describe_unchecked_configs(results: Results) -> list[str]:
+    return [
+        f"{test.key}: {test.configs_unchecked} of {test.configs_checked + test.configs_unchecked} configurations"
+        for test in results.tests
+        if test.configs_unchecked
+    ]
+
+
+def describe_split(results: Results) -> str:
+    return ", ".join(f"{seconds:.1f} s {part}" for part, seconds in split_time(results).items())
+
+
 def describe_totals(totals: LineTotals) -> str:
     """Rounded down, so that a figure below a gate never reads as if it met it."""
     return f"{math.floor(totals.percent * 10 + 1e-9) / 10:.1f}% ({totals.covered} of {totals.total} lines)"
@@ -92,6 +116,7 @@ def describe_time(results: Results) -> str | None:
         "waiting for a device": sum(test.wait_seconds for test in tests),
         "holding one": sum(test.held_seconds for test in tests),
         "compiling": sum(test.compile_seconds for test in tests),
+        "in autotuners": sum(test.tuning_seconds for test in tests),
         "in references": sum(test.reference_seconds for test in tests),
     }
     peak = max(test.peak_memory or 0 for test in tests)

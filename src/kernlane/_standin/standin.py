@@ -1,26 +1,32 @@
 """`StandIn`, which is all that a JIT's adapter needs of Kernlane."""
 
-import functools
-import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from kernlane._standin.gpu import Gpu
-from kernlane._standin.patches import Patches
 from kernlane._standin.tally import Fact, Tally, describe
 from kernlane._standin.toolchain import why_unable
+from kernlane._util.patches import Patches, Wrapper
 
 __tracebackhide__ = True
 
-_Wrapper = TypeVar("_Wrapper", bound=Callable[..., Any])
 _StrPath = str | os.PathLike[str]
 
 _MOST_REPEATS = 20_000
 _candidate: ContextVar[str | None] = ContextVar("candidate", default=None)
+
+
+@contextmanager
+def candidate(config: str) -> Iterator[None]:
+    token = _candidate.set(config)
+    try:
+        yield
+    finally:
+        _candidate.reset(token)
 
 
 class CannotCompile(RuntimeError):
@@ -94,21 +100,9 @@ class StandIn:
 
     # Hooking the JIT
 
-    def wrap(self, owner: object, name: str) -> Callable[[_Wrapper], _Wrapper]:
+    def wrap(self, owner: object, name: str) -> Callable[[Wrapper], Wrapper]:
         """Decorate a function to be called in place of `owner.name`, with the original and then its arguments."""
-        original, state = getattr(owner, name), self._state
-        static = inspect.isclass(owner) and isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod)
-
-        def decorate(wrapper: _Wrapper) -> _Wrapper:
-            @functools.wraps(original)
-            def replacement(*args: Any, **kwargs: Any) -> Any:
-                # Whoever imported it by name may still call it when the stand-in has gone.
-                return wrapper(original, *args, **kwargs) if state.gpus else original(*args, **kwargs)
-
-            self.patch(owner, name, staticmethod(replacement) if static else replacement)
-            return wrapper
-
-        return decorate
+        return self._state.patches.wrap(owner, name, lambda: self._state.gpus)
 
     def patch(self, owner: object, name: str, value: object) -> None:
         self._state.patches.set(owner, name, value)
@@ -149,14 +143,9 @@ class StandIn:
                 self._state.tally.add(Fact.DISCARDED, f"{config}\n{describe(error)}")
             raise
 
-    @contextmanager
-    def candidate(self, config: str) -> Iterator[None]:
+    def candidate(self, config: str) -> AbstractContextManager[None]:
         """A compile error in the block discards the autotuner's `config`, and does not by itself fail the test."""
-        token = _candidate.set(config)
-        try:
-            yield
-        finally:
-            _candidate.reset(token)
+        return candidate(config)
 
     def compiled(self, kernel: str, files: Iterable[_StrPath] = (), shared_memory: int = 0) -> None:
         """Count a kernel, built or found in a cache, under a key of its own.

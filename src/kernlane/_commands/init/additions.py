@@ -13,10 +13,10 @@ from kernlane._model.errors import UsageError
 
 WORKFLOWS = ("lanes", "pull-request", "nightly", "comments")
 _LANES = {
-    "tests": 'size="small", tags=["pr"]',
-    "coverage": 'size="small", coverage=True, tags=["pr"]',
-    "compile-only": 'size="small", compile_only=["sm_80", "sm_90a"], tags=["pr"]',
-    "nightly": 'size="full", manual="include", tags=["nightly"]',
+    "tests": 'size="small", {one}tags=["pr"]',
+    "coverage": 'size="small", coverage=True, {one}tags=["pr"]',
+    "compile-only": 'size="small", compile_only=["sm_80", "sm_90a"], {one}tags=["pr"]',
+    "nightly": 'size="full", manual="include", {all}tags=["nightly"]',
 }
 # The project's own sessions and tasks must go on working where Kernlane is not installed.
 _IF_INSTALLED = "try:\n    {statement}\nexcept ModuleNotFoundError:\n    pass  # {without}\nelse:\n"
@@ -61,11 +61,11 @@ def _settings(found: Survey, kernlane: str) -> str:
 def _noxfile(found: Survey, before: str) -> str:
     """Beside other sessions, the lanes take names that are free, and don't join what a bare `nox` runs."""
     paths = f"paths={_literal(found.paths)}, " if found.paths else ""
-    lines = []
+    lines, tuning = [], {mode: f'autotune="{mode}", ' * found.has_a_jit for mode in ("one", "all")}
     for name, options in _LANES.items():
         default = "" if name == "tests" and not before else ", default=False"
         if name != "compile-only" or found.has_a_jit:
-            lines.append(f'lane("{_free(name, before)}", {paths}{options}{default})\n')
+            lines.append(f'lane("{_free(name, before)}", {paths}{options.format_map(tuning)}{default})\n')
     if found.benchmarks:
         folders = _literal(sorted({str(Path(file).parent) for file in found.benchmarks}))
         lines.append(f'bench_lane("{_free("perf", before)}", paths={folders}, base={_literal(found.branch)})\n')

@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from kernlane._build.origins import check_imports, check_libraries, own_modules
+from kernlane._caching.own_jits import own_caches
 from kernlane._commands.build import Built, building
 from kernlane._commands.command_log import command_log, log_outcome
+from kernlane._commands.run.cache_step import keeping_compiles
 from kernlane._commands.run.child_env import environment_for
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
 from kernlane._commands.run.ctest_step import CTestStep
 from kernlane._commands.run.dependency_step import makes_a_map, save_map
 from kernlane._commands.run.origin import command_for, describe_origin, with_untracked_files
 from kernlane._commands.run.supervise import run_tests
+from kernlane._commands.run.tuning_step import TuningStep
 from kernlane._config.lanes import folder_name
 from kernlane._config.settings import Project
 from kernlane._coverage.measurement import Measurement
@@ -137,7 +140,9 @@ class _Run:
             )
             staged = built.stage.sources if built.stage else {}
             measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
-            self._test(plan, built, measurement)
+            caches = holding.enter_context(keeping_compiles(project))
+            caches |= holding.enter_context(own_caches(project, built.stage, os.environ))
+            self._test(plan, built, environment_for(plan, built) | caches, measurement)
             if not scratch.exists():
                 raise MissingError(f"{scratch} was deleted during the run. Set TMPDIR to a folder that is left alone.")
             if not marker.exists():
@@ -221,8 +226,9 @@ class _Run:
 
     # Testing
 
-    def _test(self, plan: Plan, built: Built, measurement: Measurement | None) -> None:
-        env = environment_for(plan, built)
+    def _test(self, plan: Plan, built: Built, env: dict[str, str], measurement: Measurement | None) -> None:
+        tuning = TuningStep(plan)
+        env |= tuning.environment()
         if measurement:
             env = measurement.environment(self._project.settings.coverage, env, for_a_map=makes_a_map(self._request))
         tested, account = run_tests(plan, env, self._interruptions, measurement.absorb if measurement else lambda: None)
@@ -237,7 +243,7 @@ class _Run:
                 if test.outcome.is_failure
                 else "",
             )
-            for test in tested.tests
+            for test in tuning.explained(tested.tests)
         )
         self._add(exit_code=tested.exit_code, tests=tests, reason=tested.reason, left_out=account.left_out)
         self._add(

@@ -14,6 +14,7 @@ from kernlane._jits.clock import CompileClock
 from kernlane._os.log import log
 from kernlane._plan import Plan
 from kernlane._plugin.device.allocator import Allocator
+from kernlane._util.stopwatch import Stopwatch, overlap, total
 from kernlane._util.unmocked import os, time
 
 USAGE_ATTRIBUTE = "kernlane_usage"
@@ -22,6 +23,8 @@ USAGE_ATTRIBUTE = "kernlane_usage"
 @dataclass
 class Usage:
     compile_seconds: float = 0.0
+    tuning_seconds: float = 0.0
+    tuning_compile_seconds: float = 0.0
     reference_seconds: float = 0.0
     peak_memory: int | None = None
     compiler_runs: int = 0
@@ -38,7 +41,8 @@ def usage_of(report: pytest.TestReport) -> Usage | None:
 class Accounting:
     """`usage` is the running test's. A pool's worker replaces `lease`; elsewhere the run's one lease covers all."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, tuning: Stopwatch) -> None:
+        self._tuning = tuning
         self.request = plan.request
         self.has_the_device_alone = bool(plan.side)
         self.usage = Usage()
@@ -66,27 +70,34 @@ class Accounting:
             self._reset()
         return (yield)
 
+    def carry_on(self) -> None:
+        """The test that has just been torn down runs again as a part of the same attempt."""
+        self._is_reported = False
+
     def _reset(self) -> None:
         self._is_reported = False
         self.usage = Usage()
-        self._clock.spans, self._clock.kernels, self._began = [], set(), time.monotonic()
+        self._clock.stopwatch.spans, self._tuning.spans = [], []
+        self._clock.kernels, self._began = set(), time.monotonic()
         self._memory.reset_peak()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
+        report, spans = (yield), [*self.usage.spans]
         if report.when == "teardown":
-            compiles = self._clock.spans
-            self.usage.compile_seconds = sum(end - start for start, end in compiles)
-            self.usage.spans += [
+            compiles, searches = self._clock.stopwatch.spans, self._tuning.spans
+            self.usage.compile_seconds, self.usage.tuning_seconds = total(compiles), total(searches)
+            self.usage.tuning_compile_seconds = overlap(compiles, searches)
+            spans += [
                 ("running", self._began, time.monotonic()),
+                *(("tuning", *span) for span in searches),
                 *(("compiling", *span) for span in compiles),
             ]
             self.usage.peak_memory = self._memory.peak()
             self.usage.compiler_runs = len(self._clock.kernels)
             self._is_reported = True
         if report.when == "teardown" or self.usage.unchecked:
-            setattr(report, USAGE_ATTRIBUTE, {**vars(self.usage), "spans": [*self.usage.spans]})
+            setattr(report, USAGE_ATTRIBUTE, {**vars(self.usage), "spans": spans})
         return report
 
     @pytest.hookimpl(tryfirst=True)

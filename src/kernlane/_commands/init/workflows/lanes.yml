@@ -96,6 +96,8 @@ jobs:
         uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: |
+            .kernlane/compilers
+            .kernlane/jit
             ~/.tilelang/cache
             ~/.triton/cache
           key: kernels-${{ matrix.id }}-${{ github.sha }}

@@ -1,10 +1,15 @@
 """Changes to other libraries, which can all be undone."""
 
+import functools
 import inspect
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeVar
+
+__tracebackhide__ = True
+
+Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
 
 _ABSENT = object()
 
@@ -19,6 +24,26 @@ class Patches(ExitStack):
             self.callback(delattr, owner, name)
         else:
             self.callback(setattr, owner, name, before)
+
+    def wrap(
+        self, owner: object, name: str, active: Callable[[], object] = lambda: True
+    ) -> Callable[[Wrapper], Wrapper]:
+        """Decorate a function to be called in place of `owner.name`, with the original and then its arguments.
+
+        Whoever has imported the function by name keeps the replacement, which calls the original unless `active()`.
+        """
+        original = getattr(owner, name)
+        static = inspect.isclass(owner) and isinstance(inspect.getattr_static(owner, name), staticmethod | classmethod)
+
+        def decorate(wrapper: Wrapper) -> Wrapper:
+            @functools.wraps(original)
+            def replacement(*args: Any, **kwargs: Any) -> Any:
+                return wrapper(original, *args, **kwargs) if active() else original(*args, **kwargs)
+
+            self.set(owner, name, staticmethod(replacement) if static else replacement)
+            return wrapper
+
+        return decorate
 
     def keep_apart(self, owner: type, name: str, key: Callable[[], Hashable]) -> None:
         self.set(owner, name, _KeptApart(name, inspect.getattr_static(owner, name, _ABSENT), key))

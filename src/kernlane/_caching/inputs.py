@@ -1,0 +1,95 @@
+"""Everything that decides what a compiler writes: its programs, its options, the source and the headers."""
+
+import os
+from collections.abc import Iterator
+from hashlib import sha256
+
+from kernlane._caching.command import Command
+from kernlane._caching.program import find, run
+from kernlane._caching.store import Entry, Store
+
+_LARGE = 4 * 2**20
+_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_NEVER_THE_SAME = (b"__DATE__", b"__TIME__", b"__TIMESTAMP__")
+
+
+class Digests:
+    """Files go by their content, since CI restores a cache to a machine where they have other times."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def of(self, path: str) -> str:
+        """Empty if there is no such file. A compiler's own program is read once, and then known by its inode."""
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return ""
+        if status.st_size < _LARGE:
+            return _read_digest(path)
+        key = _digest(status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
+        if not (known := self._store.read(key)):
+            self._store.write(key, known := Entry(_read_digest(path).encode()))
+        return known.output.decode()
+
+
+def key_of(command: Command, digests: Digests) -> str | None:
+    """Of all but the headers. ``None`` if the output can't be foretold.
+
+    JITs write their sources under random names, which end up only in line information. Any other name counts.
+    """
+    with open(command.source, "rb") as file:
+        source = file.read()
+    if any(macro in source for macro in _NEVER_THE_SAME):
+        return None
+    temporary = os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
+    name = "" if os.path.realpath(command.source).startswith(f"{temporary}/") else command.source
+    tools = _of_nvcc(command, digests) if command.reads_headers else _of_ptxas(command.words[0], digests)
+    return tools and _digest(tools, command.options, name, source)
+
+
+def _of_ptxas(program: str, digests: Digests) -> str:
+    """A script stands for whichever release it calls."""
+    with open(path := find(program), "rb") as file:
+        is_a_script = file.read(2) == b"#!"
+    return _digest(digests.of(path), run((program, "--version")).stdout if is_a_script else b"")
+
+
+def _of_nvcc(command: Command, digests: Digests) -> str | None:
+    """A dry run says where nvcc's own programs are, and what its profile and the environment add to their options."""
+    lines = os.fsdecode(run((*command.words, "--dryrun")).stderr).splitlines()
+    settings = dict(line.removeprefix("#$ ").partition("=")[::2] for line in lines)
+    if not (home := settings.get("_HERE_")) or not (front_end := settings.get("CICC_PATH")):
+        return None
+    programs = [*(f"{home}/{name}" for name in ("nvcc", "ptxas", "fatbinary")), f"{front_end}/cicc"]
+    programs += [f"{front_end}/../libdevice/libdevice.10.bc", find(command.words[0]), find(command.host_compiler)]
+    added = [item for item in settings.items() if item[0].isidentifier() and item[0].endswith(("FLAGS", "INCLUDES"))]
+    host_release = {word for line in lines for word in line.split() if word.startswith(("--gnu_v", "--clang_v"))}
+    folder = os.getcwd() if any(not os.path.isabs(each) for each in command.named_folders) else ""
+    variables = list(map(os.environ.get, _VARIABLES))
+    contents = list(map(digests.of, filter(os.path.isfile, programs)))
+    return _digest(contents, added, sorted(host_release), variables, folder)
+
+
+def headers_in(rule: str) -> list[str]:
+    """Of the Makefile rule that ``nvcc -MD`` writes, with one file on each line."""
+    lines = rule.partition(" : ")[2].splitlines()
+    return [os.path.abspath(line.strip().removesuffix(" \\").replace("\\ ", " ")) for line in lines if line.strip()]
+
+
+def shadows_of(headers: list[str], command: Command) -> Iterator[str]:
+    """The places, earlier on the search path, where a new file would be included in place of one of `headers`."""
+    folders = command.search_path
+    for header in headers:
+        for position, folder in enumerate(folders):
+            if header.startswith(f"{folder}/"):
+                yield from (earlier + header.removeprefix(folder) for earlier in folders[:position])
+
+
+def _read_digest(path: str) -> str:
+    with open(path, "rb") as file:
+        return sha256(file.read()).hexdigest()
+
+
+def _digest(*parts: object) -> str:
+    return sha256(ascii(parts).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Has each test of a run use the configurations that ``--autotune`` asks for."""

@@ -1,0 +1,1 @@
+"""The tuning adapters that come with Kernlane."""
