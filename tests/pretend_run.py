@@ -24,10 +24,10 @@ def listing(*tests, **needs):
 
 
 class PretendRun:
-    def __init__(self, workers=2, devices=(CPU,), settings=None, resources=None, others=(), **flags):
+    def __init__(self, workers=2, devices=(CPU,), settings=None, resources=None, others=(), past=(), **flags):
         request = RunRequest(**flags)
         project = Project(Path("/project"), settings or Settings())
-        plan = Plan(project, request, Path("/scratch"), (), devices, (), isolate=request.isolate or "none")
+        plan = Plan(project, request, Path("/scratch"), (), devices, (), dict(past), isolate=request.isolate or "none")
         self.now, self.others, self.actions = 100.0, list(others), []
         self.dispatcher = Dispatcher(plan, messages.Opened(workers), resources or Resources(), self.now)
         self.tick()

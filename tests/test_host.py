@@ -39,6 +39,35 @@ def test_memory_is_the_least_of_the_limits(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("cgroup", "files", "available"),
+    [
+        (
+            "0::/a",
+            {"a/memory.max": "1000", "a/memory.current": "900", "a/memory.stat": "anon 600\ninactive_file 300"},
+            400,
+        ),
+        (
+            "0::/a",
+            {"a/memory.max": "1000", "a/memory.current": "100", "memory.max": "2000", "memory.current": "1900"},
+            100,
+        ),
+        ("0::/", {"memory.max": "1000", "memory.current": "1200"}, 0),
+        (
+            "4:memory:/",
+            {
+                "memory/memory.limit_in_bytes": "1000",
+                "memory/memory.usage_in_bytes": "900",
+                "memory/memory.stat": "active_file 1\ntotal_active_file 200",
+            },
+            300,
+        ),
+    ],
+)
+def test_what_a_cgroup_has_used_is_not_available_but_for_its_cached_files(tmp_path, cgroup, files, available):
+    assert host.memory_available(system(tmp_path, cgroup, files)) == available
+
+
+@pytest.mark.parametrize(
     ("env", "workers"),
     [({}, 16), ({"OMP_NUM_THREADS": "4"}, 4), ({"MKL_NUM_THREADS": "32"}, 1), ({"OMP_NUM_THREADS": "8,1"}, 2)],
 )

@@ -15,9 +15,12 @@ from kernlane._runner.protocol.cost import Cost
 from kernlane._runner.scheduler.autoscale import Autoscale
 from kernlane._runner.scheduler.backlog import Backlog, Job
 from kernlane._runner.scheduler.decisions import Assign, Grant, Rest, Retire, Start
+from kernlane._runner.scheduler.demand import Demand
+from kernlane._runner.scheduler.room import Room
 from kernlane._runner.scheduler.scheduler import Scheduler
 
 DEVICES = [Device("cuda", str(index), f"GPU-{index}", "test", 10, context=1) for index in range(3)]
+HOST_MEMORY = 10
 
 
 class PretendWorker:
@@ -28,6 +31,7 @@ class PretendWorker:
         self.steps = deque()
         self.job = None
         self.using = None
+        self.host_memory = 0
 
     def assign(self, job):
         assert (len(self.pin), self.capability) == (job.need.count, job.need.capability)
@@ -39,7 +43,7 @@ class PretendRun:
     """Chance decides which worker moves next, and which dies."""
 
     def __init__(self, devices, workers, jobs, isolate=False, paced=False):
-        self.scheduler = Scheduler(devices, workers, isolate=isolate)
+        self.scheduler = Scheduler(devices, workers, isolate=isolate, room=Room(4, HOST_MEMORY, workers))
         self.scheduler.autoscale = Autoscale(start_up=1, has_contexts=True) if paced else None
         self.scheduler.add(jobs)
         self.most_workers = workers
@@ -79,6 +83,7 @@ class PretendRun:
             self.scheduler.gone(number)
         elif step == "start":
             worker.job, worker.using = job, None if job.need.deferred else job.need
+            worker.host_memory = job.demand.memory
             self.ran.append(job)
         elif step == "acquire":
             self.scheduler.acquiring(number, now)
@@ -86,6 +91,7 @@ class PretendRun:
             worker.using = None
             self.scheduler.released(number)
         elif step == "ask":
+            worker.host_memory = 0
             self.scheduler.asked(number)
             if chance.random() < 0.7 and (renewal := self.scheduler.renew(number)):
                 worker.assign(renewal.job)
@@ -106,21 +112,28 @@ def check_devices(runs, devices):
         assert len(here) <= 1 or not device.one_process
 
 
+def check_host(run):
+    using = [worker.host_memory for worker in run.workers.values() if worker.using or worker.job]
+    assert len(using) <= 1 or sum(using) <= HOST_MEMORY
+
+
 seldom = st.sampled_from([False, False, False, True])
 capabilities = st.sampled_from([None, None, None, None, "a", "b"])
 needs = st.builds(Need, st.integers(0, 9), st.sampled_from([1, 1, 1, 2]), seldom, capabilities, st.booleans())
-slow_files = st.tuples(needs, st.integers(1, 4), seldom, st.floats(0, 5))
-quick_files = st.tuples(needs, st.just(30), seldom, st.just(0.001))
+demands = st.just(Demand()) | st.builds(Demand, st.sampled_from([1, 2, 4, 20]), st.integers(0, HOST_MEMORY + 2))
+slow_files = st.tuples(needs, st.integers(1, 4), seldom, st.floats(0, 5), demands)
+quick_files = st.tuples(needs, st.just(30), seldom, st.just(0.001), demands)
 files = st.lists(st.one_of(slow_files, slow_files, quick_files), max_size=8)
 suites = st.lists(st.tuples(files, st.integers(1, 6), seldom, st.booleans()), min_size=1, max_size=3)
 
 
 def jobs_of(files, devices, isolate):
     jobs = []
-    for file, (need, count, grouped, seconds) in enumerate(files):
+    for file, (need, count, grouped, seconds, demand) in enumerate(files):
         group = str(file) if grouped or isolate else None
         jobs += [
-            Job(f"{file}-{i}", str(file), seconds * i, need | need if group else need, group) for i in range(count)
+            Job(f"{file}-{i}", str(file), seconds * i, need | need if group else need, group, demand=demand)
+            for i in range(count)
         ]
     return [job for job in jobs if not why_never(job.need, devices)]
 
@@ -128,7 +141,14 @@ def jobs_of(files, devices, isolate):
 @pytest.mark.not_quick
 @settings(derandomize=True, deadline=None, max_examples=kernlane.shape(120)[0])
 @example(
-    [([(Need(9, 1, True, None, True), 3, False, 1), (Need(0, 2, deferred=True), 2, False, 0)], 3, False, False)],
+    [
+        (
+            [(Need(9, 1, True, None, True), 3, False, 1, Demand()), (Need(0, 2, deferred=True), 2, False, 0, Demand())],
+            3,
+            False,
+            False,
+        )
+    ],
     2,
     False,
     0,
@@ -145,6 +165,7 @@ def test_runs_that_share_devices_never_exceed_a_budget_and_all_finish(suites, de
             run.plan([claim for other in runs if other is not run for claim in other.claims()], now := now + 1, chance)
             stalled = 0 if run.advance(now, chance) else stalled + 1
             check_devices(runs, devices)
+            check_host(run)
         assert stalled < 20, "deadlock"
         assert now < 20_000, "livelock"
     for run, own in zip(runs, jobs, strict=True):

@@ -1,5 +1,6 @@
 """What this process may use of the host: CPUs, memory and programs."""
 
+import functools
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -22,22 +23,31 @@ def cpu_count(system: Path = Path("/")) -> int:
 
 def total_memory(system: Path = Path("/")) -> int:
     """The bytes that both the host and every enclosing cgroup allow."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for folder in _cgroups("memory", system):
-        words = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
-        limits += [int(word) for word in words if word.isdigit()]
-    return min(limits)
+    return min([_physical_memory(), *_memory_limits(system).values()])
 
 
-def memory_available() -> int:
-    return min(total_memory(), int(psutil.virtual_memory().available))
+def memory_available(system: Path = Path("/")) -> int:
+    """The bytes that could still be taken, on the host and in every enclosing cgroup. Cached files count as free."""
+    left = [int(psutil.virtual_memory().available)]
+    for folder, limit in _memory_limits(system).items():
+        used = _words(folder / "memory.current") or _words(folder / "memory.usage_in_bytes") or ["0"]
+        words = _words(folder / "memory.stat")
+        stat = dict(zip(words[::2], words[1::2], strict=False))
+        # In version 1, only the totals include the cgroups below.
+        cached = (stat.get(f"total_{name}") or stat.get(name, 0) for name in ("active_file", "inactive_file"))
+        left.append(limit - max(0, int(used[0]) - sum(map(int, cached))))
+    return max(0, min(left))
 
 
 def default_workers(cpus: int, env: Mapping[str, str]) -> int:
     """One worker for each CPU, or fewer where the user gives each several threads."""
+    return max(1, cpus // threads_allowed(env))
+
+
+def threads_allowed(env: Mapping[str, str]) -> int:
+    """What the variables give each process's numerical libraries, or one where they say nothing."""
     settings = (env.get(name, "").split(",")[0].strip() for name in THREAD_VARIABLES)
-    threads = max([1, *(int(setting) for setting in settings if setting.isdigit())])
-    return max(1, cpus // threads)
+    return max([1, *(int(setting) for setting in settings if setting.isdigit())])
 
 
 def thread_environment(cpus: int, workers: int, env: Mapping[str, str]) -> dict[str, str]:
@@ -53,6 +63,21 @@ def search_path() -> str:
     folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
     own = str(Path(sys.executable).parent)
     return os.pathsep.join(folders if own in folders else [own, *folders])
+
+
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+@functools.cache
+def _memory_limits(system: Path) -> Mapping[Path, int]:
+    """Of the enclosing cgroups that allow less than the host has."""
+    return {
+        folder: int(word)
+        for folder in _cgroups("memory", system)
+        for word in _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
+        if word.isdigit() and int(word) < _physical_memory()
+    }
 
 
 def _cgroups(controller: str, system: Path) -> Iterator[Path]:

@@ -1,6 +1,7 @@
-"""Each test's time and peak memory, by device model and size, from which the next run orders and packs them."""
+"""Each test's time, cores and memory, by device model and size, from which the next run orders and packs them."""
 
 import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,8 +17,18 @@ from kernlane._util.text import say
 
 VERSION = 1
 
+_HOST = ("cores", "host_memory", "kept_host_memory")
+
 _Tests = dict[str, dict[str, float]]
 _Models = dict[str, dict[str, _Tests]]
+
+
+class HostFigures(NamedTuple):
+    """As in a `Verdict`."""
+
+    cores: float
+    peak: int
+    kept: int
 
 
 class HistoryEntry(NamedTuple):
@@ -26,6 +37,8 @@ class HistoryEntry(NamedTuple):
     failed: bool = False
     needs_order: bool = False
     """Whether it has failed alone, and passed after the tests that come before it in its file."""
+    host: HostFigures | None = None
+    """Only the pool measures these."""
 
 
 class History:
@@ -39,12 +52,7 @@ class History:
     def read(self) -> dict[str, HistoryEntry]:
         with locked(self._path.parent, brief=True):
             tests = self._part(self._read())
-        return {
-            test: HistoryEntry(
-                facts["seconds"], int(facts["memory"]), bool(facts.get("failed")), bool(facts.get("needs_order"))
-            )
-            for test, facts in tests.items()
-        }
+        return {test: _entry(facts) for test, facts in tests.items()}
 
     def record(self, verdicts: Sequence[Verdict], *, sampled: bool = False, failed_itself: bool = False) -> None:
         """A run that took only a sample of the cases is none to measure savings against.
@@ -81,6 +89,8 @@ class History:
             models: _Models = read_stored(self._path, VERSION)["models"]
             for facts in self._part(models).values():
                 facts.update(seconds=round(facts["seconds"] * 1e4) / 1e4, memory=int(facts.get("memory", 0)))
+                if not all(0 <= facts[name] < math.inf for name in _HOST if name in facts):
+                    raise ValueError(f"a figure is out of range in {facts}")
         except FileNotFoundError:
             return {}
         except OtherVersion as error:
@@ -93,6 +103,14 @@ class History:
         return models
 
 
+def _entry(facts: dict[str, float]) -> HistoryEntry:
+    cores, peak, kept = (facts.get(name, 0) for name in _HOST)
+    host = HostFigures(cores, int(peak), int(min(peak, kept))) if "host_memory" in facts else None
+    return HistoryEntry(
+        facts["seconds"], int(facts["memory"]), bool(facts.get("failed")), bool(facts.get("needs_order")), host
+    )
+
+
 def _learn(facts: dict[str, float], verdict: Verdict) -> None:
     """A test that stopped early may not have reached its peak, so only one that passed can lower it."""
     passed = verdict.outcome is Outcome.PASSED and verdict.peak_memory is not None
@@ -100,3 +118,13 @@ def _learn(facts: dict[str, float], verdict: Verdict) -> None:
     if any(each.how == IN_ORDER and each.outcome.is_success for each in verdict.rechecks):
         facts["needs_order"] = True
     facts["memory"] = max(verdict.peak_memory or 0, 0 if passed else facts.get("memory", 0))
+    if verdict.peak_host_memory is not None:
+        _learn_of_the_host(facts, verdict)
+
+
+def _learn_of_the_host(facts: dict[str, float], verdict: Verdict) -> None:
+    """Figures of zero are left out, but for the peak, which shows that the test has been measured."""
+    for name, used in zip(_HOST, (verdict.cores, verdict.peak_host_memory, verdict.kept_host_memory), strict=True):
+        before = facts.pop(name, 0)
+        if (figure := max(used or 0, 0 if verdict.outcome.is_success else before)) or name == "host_memory":
+            facts[name] = figure

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from kernlane._model.results import Span, Verdict
+from kernlane._runner.controller.host_use import HostUse
 from kernlane._runner.protocol import messages
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.scheduler.backlog import Job
@@ -21,7 +22,10 @@ class Attempt:
     transcript: list[messages.Reported | messages.Warned] = field(default_factory=list)
     used: messages.Used = field(default_factory=messages.Used)
     sampled_memory: int | None = None
+    host: HostUse = field(default_factory=HostUse)
     had_neighbours: bool = False
+    lost_a_process: bool = False
+    """To the OOM killer."""
     excuse: str | None = None
     """What was wrong with its device or its worker, through no fault of the test."""
     _paused: float = 0.0
@@ -69,6 +73,7 @@ class Attempt:
         spans = [("running", start, end), *(span[:3] for span in (*verdict.spans, *self._spans))]
         spans += [("waiting", start - self.waited, start)] if self.waited else []
         spans += [("holding", start, end)] if verdict.devices and not self.job.need.deferred else []
+        host = self.host.figures(verdict)
         return replace(
             verdict,
             spans=tuple(Span(*span, worker) for span in dict.fromkeys(spans)),
@@ -77,4 +82,7 @@ class Attempt:
             wait_seconds=round(self.waited + self._paused, 4),
             held_seconds=round(self._held, 4) if self.job.need.deferred else seconds if verdict.devices else 0.0,
             peak_memory=max(peaks, default=None),
+            cores=host.cores,
+            peak_host_memory=host.peak,
+            kept_host_memory=host.kept,
         )

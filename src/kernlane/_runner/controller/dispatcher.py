@@ -2,8 +2,9 @@
 
 import enum
 import itertools
+import math
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from kernlane._devices.claims import Claim
@@ -16,7 +17,7 @@ from kernlane._runner.controller.events import Action, Dump, HangUp, Note, Send,
 from kernlane._runner.controller.listing import Listing
 from kernlane._runner.controller.passes import Pass
 from kernlane._runner.controller.precompile import PrecompilePass
-from kernlane._runner.controller.sharing import WaitNotices, note_use
+from kernlane._runner.controller.sharing import WaitNotices, note_survey, note_use
 from kernlane._runner.controller.templates import Template, Templates
 from kernlane._runner.controller.testing import TestPass
 from kernlane._runner.controller.worker import Worker
@@ -25,6 +26,7 @@ from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.protocol.limits import Limits
 from kernlane._runner.scheduler.backlog import Collect
+from kernlane._runner.scheduler.room import Room
 from kernlane._runner.scheduler.scheduler import Scheduler
 from kernlane._state.collection import LastCollection
 from kernlane._util.exhaustive import assert_never
@@ -53,6 +55,15 @@ class Resources:
     early_workers: Callable[[], int] = lambda: 0
     precompiling: tuple[int, WarmCache] | None = None
     """How many workers, if the run compiles ahead, and what is compiled already."""
+    cores: float = math.inf
+    memory: float = math.inf
+    """What is available on the host as the run begins."""
+    memory_for_a_worker: int = 0
+    threads: int = 1
+    """How many each process is allowed."""
+
+    def room_for(self, workers: int) -> Room:
+        return Room(self.cores, self.memory, workers, self.memory_for_a_worker)
 
 
 class Dispatcher:
@@ -67,12 +78,14 @@ class Dispatcher:
         numbers, isolate = itertools.count(orders.FIRST_REPORTER + 1), plan.isolate != "none"
         self.templates = Templates(plan, opened, resources.env, resources.last_collection, numbers, do)
         self._workers = Workers(self._limits, do, self.templates.tell_the_reporter)
-        scheduler = Scheduler(plan.devices, opened.workers or 1, numbers, isolate=isolate, keep_order=opened.keep_order)
+        room = resources.room_for(most := opened.workers or 1)
+        scheduler = Scheduler(plan.devices, most, numbers, isolate=isolate, keep_order=opened.keep_order, room=room)
         self._tests = TestPass(plan, opened, scheduler, do, self.templates.tell_the_reporter)
         self._passes: list[Pass] = [self._tests]
         if resources.precompiling:
-            own = Scheduler((), resources.precompiling[0], numbers, isolate=isolate)
-            self._passes.insert(0, PrecompilePass(plan, own, self._tests, resources.precompiling[1], do))
+            most, cache = resources.precompiling
+            own = Scheduler((), most, numbers, isolate=isolate, room=resources.room_for(most))
+            self._passes.insert(0, PrecompilePass(plan, own, self._tests, cache, do))
         self._listing = Listing(plan, self._tests, self.templates, self._workers, do)
         self._notices = WaitNotices(plan.devices)
         self._interruption: str | None = None
@@ -82,6 +95,10 @@ class Dispatcher:
     @property
     def is_over(self) -> bool:
         return self.phase is Phase.CLOSING and not self._peers()
+
+    @property
+    def workers(self) -> Collection[Worker]:
+        return self._workers.values()
 
     def claims(self) -> dict[int, Claim]:
         """What each worker holds. Publish these and `queue` before the ledger is unlocked."""
@@ -97,6 +114,8 @@ class Dispatcher:
                 self._heard(self._peer(number), message)
             case events.Tick():
                 self._tick(event)
+            case events.Surveyed():
+                note_survey(self.workers, self._passes, event, self._resources.threads, now)
             case events.Dumped(number, report):
                 self._dumped(self._peer(number), report)
             case events.Exited(number, report):

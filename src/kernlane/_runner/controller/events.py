@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kernlane._devices.claims import Claim
 from kernlane._model.results import Key, Verdict
+from kernlane._os.footprint import Footprint
 from kernlane._runner.protocol import orders
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.protocol.messages import Message
@@ -55,11 +56,19 @@ class Tick:
 
 
 @dataclass(frozen=True)
+class Surveyed:
+    available: int
+    """The host's memory."""
+    processes: Mapping[int, Mapping[int, Footprint]] = field(default_factory=dict)
+    """By peer and then by pid, for the workers whose tests have run for a while."""
+
+
+@dataclass(frozen=True)
 class Interrupted:
     out_of_time: bool
 
 
-Event = Heard | Dumped | Exited | Lost | Tick | Interrupted
+Event = Heard | Dumped | Exited | Lost | Tick | Surveyed | Interrupted
 
 # Actions on processes
 

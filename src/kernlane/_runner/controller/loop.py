@@ -14,6 +14,7 @@ from kernlane._runner.controller import events
 from kernlane._runner.controller.child import Child, Forks, ForkServer, is_lost
 from kernlane._runner.controller.dispatcher import Dispatcher, Phase
 from kernlane._runner.controller.leases import Leases
+from kernlane._runner.controller.surveys import Surveys
 from kernlane._runner.protocol import orders
 from kernlane._runner.reporter.progress import SIGN_OF_LIFE_SECONDS
 from kernlane._state.journal import Journal
@@ -29,6 +30,7 @@ class Loop:
         self._dispatcher = dispatcher
         self._journal = Journal(plan.journal)
         self._leases = Leases(plan.devices)
+        self._surveys = Surveys()
         self._servers: dict[str | None, ForkServer] = {None: server}
         """By capability, whose variables may have to be there when Python starts."""
         self._children: dict[int, Child] = {}
@@ -57,6 +59,8 @@ class Loop:
         if self._dispatcher.has_news or time.monotonic() - self._ticked_at > _TICK_SECONDS:
             self._tick()
         is_backed_up = not all([child.channel.flush() for child in self._children.values()])  # noqa: C419
+        if survey := self._surveys.take(self._dispatcher.workers):
+            self._handle(survey)
         if not self._dispatcher.is_over:
             self._listen(0 if self._dispatcher.has_news else 0.002 if is_backed_up else POLL_SECONDS)
 

@@ -7,13 +7,14 @@ from functools import partial
 
 from kernlane._jits.warm_cache import WarmCache
 from kernlane._model.ctest import CTEST
+from kernlane._model.units import format_bytes
 from kernlane._os import host
 from kernlane._os.log import log
 from kernlane._plan import Plan
 from kernlane._runner.controller.child import Child, ForkServer
 from kernlane._runner.controller.dispatcher import Dispatcher, Resources
 from kernlane._runner.controller.loop import Loop
-from kernlane._runner.controller.max_workers import compiling_workers, early_workers
+from kernlane._runner.controller.max_workers import compiling_workers, early_workers, memory_for_a_worker
 from kernlane._runner.protocol import messages
 from kernlane._runner.protocol.orders import WORKER_COUNT
 from kernlane._state.collection import read_collection, store_collection
@@ -34,14 +35,17 @@ def control(plan: Plan, opened: messages.Opened, env: Mapping[str, str], server:
 
 
 def _resources(plan: Plan, opened: messages.Opened, workers: int, env: Mapping[str, str]) -> Resources:
-    precompiling = None
+    precompiling, cores, memory = None, host.cpu_count(), host.memory_available()
     if plan.compiles_ahead:
         gpus = {(device.model, device.arch) for device in plan.devices}
-        count = compiling_workers(host.cpu_count(), host.memory_available())
+        count = compiling_workers(cores, memory)
         precompiling = count, WarmCache(plan.project.state, gpus, os.environ)
     last = read_collection(plan.project.state, _collected(plan))
     env = {**env, WORKER_COUNT: str(workers + (precompiling[0] if precompiling else 0))}
-    return Resources(env, last, partial(early_workers, plan, opened, workers), precompiling)
+    early = partial(early_workers, plan, opened, workers)
+    log.info("the host has %d cores, and %s available", cores, format_bytes(memory))
+    threads = host.threads_allowed({**os.environ, **env})
+    return Resources(env, last, early, precompiling, cores, memory, memory_for_a_worker(plan.devices), threads)
 
 
 def _collected(plan: Plan) -> list[str]:

@@ -23,13 +23,17 @@ _SECONDS_THAT_FEED_A_WORKER = 0.5
 
 
 def default_workers(devices: Sequence[Device], cpus: int, host_memory: int, env: Mapping[str, str]) -> int:
-    accelerated = any(backend_of(device).is_accelerator for device in devices)
     limits = [
         host.default_workers(cpus, env),
-        host_memory // (_PER_ACCELERATOR_WORKER if accelerated else _PER_WORKER),
+        host_memory // _per_worker(devices),
         sum(_room_on(device, cpus) for device in devices) or cpus,
     ]
     return max(1, min(limits))
+
+
+def memory_for_a_worker(devices: Sequence[Device]) -> int:
+    """What one holds between tests. The other half of its allowance is for its tests and their compilers."""
+    return _per_worker(devices) // 2
 
 
 def compiling_workers(cpus: int, host_memory: int) -> int:
@@ -53,6 +57,10 @@ def _test_files(opened: Opened) -> Iterator[str]:
             folders[:] = [name for name in folders if not name.startswith(".") and name != "site-packages"]
             tests = (name for name in names if any(fnmatch(name, pattern) for pattern in opened.patterns))
             yield from (os.path.relpath(f"{parent}/{name}", opened.rootdir) for name in tests)
+
+
+def _per_worker(devices: Sequence[Device]) -> int:
+    return _PER_ACCELERATOR_WORKER if any(backend_of(device).is_accelerator for device in devices) else _PER_WORKER
 
 
 def _room_on(device: Device, cpus: int) -> int:

@@ -17,6 +17,8 @@ class Circumstances:
     excuse: str | None = None
     """What was wrong with its device or its worker, if anything was."""
     stopping: bool = False
+    crowded_out: bool = False
+    """Whether the OOM killer took one of its processes while other tests of the run were on the host."""
 
 
 class When(enum.Enum):
@@ -47,6 +49,7 @@ class RetryPolicy:
         """The last for which the test had no excuse."""
         self._retried: Counter[Key] = Counter()
         self._given_room: set[Key] = set()
+        self._given_the_host: set[Key] = set()
         self._excused: set[Key] = set()
 
     def rule(self, job: Job, verdict: Verdict, around: Circumstances) -> Verdict | Again:
@@ -58,6 +61,10 @@ class RetryPolicy:
             return Again(job, When.AT_ONCE, around.excuse, self._standing(key) if key in self._failures else None)
         if failed:
             self._failures[key] = verdict
+        if failed and around.crowded_out and key not in self._given_the_host:
+            self._given_room.add(key)
+            self._given_the_host.add(key)
+            return Again(job, When.ALONE, "the OOM killer struck it while other tests ran", self._standing(key))
         if failed and around.cause is Cause.OUT_OF_MEMORY and around.shared and not job.need.exclusive:
             self._given_room.add(key)
             roomy = replace(job, need=replace(job.need, exclusive=True, deferred=False))

@@ -1,4 +1,4 @@
-"""What each look at the devices tells about the workers: who shares, who uses how much, and whom the run waits for."""
+"""What each look at the devices or the host tells: who shares, who uses how much, and whom the run waits for."""
 
 import functools
 import math
@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from kernlane._devices.claims import Claim
 from kernlane._devices.describe import describe_wait
 from kernlane._devices.device import Device
-from kernlane._runner.controller.events import Tick
+from kernlane._runner.controller.events import Surveyed, Tick
+from kernlane._runner.controller.passes import Pass
 from kernlane._runner.controller.worker import Worker
 
 _ANNOUNCE_AFTER = 1.0
@@ -24,6 +25,19 @@ def note_use(workers: Iterable[Worker], tick: Tick, ours: Collection[Claim]) -> 
         attempt, used = worker.attempt, worker.ready and tick.memory.get(worker.ready.session)
         if attempt and used and attempt.began < tick.sampled_at:
             attempt.sampled_memory = max(attempt.sampled_memory or 0, used - worker.pin[0].context)
+
+
+def note_survey(
+    workers: Collection[Worker], passes: Iterable[Pass], survey: Surveyed, threads: int, now: float
+) -> None:
+    """`threads` is how many each process is allowed."""
+    for worker in workers:
+        if worker.ready and worker.attempt and (processes := survey.processes.get(worker.number)):
+            worker.attempt.host.surveyed(processes, worker.processes, worker.ready.pid, threads, now)
+            worker.processes = processes
+    for each in passes:
+        growth = {own.number: own.attempt.host.growth for own in workers if own.attempt and own.owner is each}
+        each.scheduler.packing.room.surveyed(survey.available, growth, now)
 
 
 class WaitNotices:

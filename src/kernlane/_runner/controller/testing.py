@@ -107,6 +107,7 @@ class TestPass(Pass):
             worker.running.excuse = "its device is broken"
         elif finished.cause is Cause.NOT_COLLECTED and worker.is_early:
             worker.running.excuse = "an early worker did not collect it"
+        worker.running.lost_a_process = finished.lost_a_child
         self._conclude(worker, finished.verdict, finished.cause, now)
 
     def fixture_failed(self, worker: Worker, failure: messages.FixtureFailed) -> None:
@@ -130,6 +131,9 @@ class TestPass(Pass):
             verdict = worker.attempt.crashed(report, tuple(device.id for device in worker.pin), now)
             killed = Cause.OUT_OF_MEMORY if report.oom_killed else Cause.KILLED
             cause = killed if report.status == -signal.SIGKILL else cause_of_abort(report.stderr)
+            worker.attempt.lost_a_process = (
+                report.oom_killed and report.status == -signal.SIGKILL and not report.overdue
+            )
             self._conclude(worker, verdict, None if report.overdue else cause, now, report)
         elif report.status and not (blamed and blamed.fixture):
             # No test is blamed, but what would have failed plain pytest fails the run.
@@ -160,6 +164,7 @@ class TestPass(Pass):
         attempt = worker.end_attempt()
         job, verdict = attempt.job, attempt.measured(verdict, worker.name, now)
         del self._running[job.key]
+        self.scheduler.packing.learn(job, verdict)
         self.has_had_failures |= verdict.outcome.is_failure or bool(attempt.excuse)
         if verdict.outcome.is_failure and cause not in (Cause.NOT_COLLECTED, Cause.KILLED) and not job.repeats:
             self._rechecks.failed(job, Company(attempt.had_neighbours, worker.has_run, len(worker.has_run)))
@@ -175,9 +180,9 @@ class TestPass(Pass):
                 job, When.ALONE, "it may have skipped for want of a test that runs again", None
             )
         else:
-            ruling = self._policy.rule(
-                job, verdict, Circumstances(cause, worker.has_shared, attempt.excuse, self.is_stopping)
-            )
+            crowded_out = attempt.lost_a_process and attempt.had_neighbours
+            around = Circumstances(cause, worker.has_shared, attempt.excuse, self.is_stopping, crowded_out)
+            ruling = self._policy.rule(job, verdict, around)
         standing = ruling.meanwhile if isinstance(ruling, Again) else ruling
         earlier = self._unsettled.pop(job.key, None)
         if standing and earlier and standing.outcome is not verdict.outcome:

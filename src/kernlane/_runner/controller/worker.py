@@ -6,6 +6,7 @@ from kernlane._devices.device import Pin
 from kernlane._model.results import Key
 from kernlane._model.targets import Target
 from kernlane._plan import Role
+from kernlane._runner.controller.host_use import Processes
 from kernlane._runner.controller.peer import Peer
 from kernlane._runner.protocol.limits import Limits
 from kernlane._runner.scheduler.backlog import Collect
@@ -37,6 +38,8 @@ class Worker(Peer):
         """Whether anything else was on its devices at the last look."""
         self.has_shared = False
         """The same, at any time since its last test ended."""
+        self.processes: Processes = {}
+        """Its own and its descendants', at the last survey."""
         self.has_run: list[Key] = []
         self.is_introduced = False
 

@@ -79,6 +79,8 @@ class Workers(dict[int, Worker]):
         order = worker.assigned[-1]
         if order.waited:
             log.info("%s waited %.2f s for room on its device", order.job.key, order.waited)
+        if order.held_up:
+            log.info("%s waited %s", order.job.key, order.held_up)
         then, chain = order.then.id if order.then else None, order.job.group if order.job.ordered else None
         self._answer(worker, orders.Run(order.job.id, then, worker.owner.threads(), chain), now)
         if not worker.attempt:
@@ -88,8 +90,11 @@ class Workers(dict[int, Worker]):
         owner, scheduler = worker.owner, worker.owner.scheduler
         match request:
             case messages.Started():
+                worker.running.host.resident = request.resident
+                scheduler.packing.started(worker.number, request.resident)
                 owner.started(worker.running)
             case messages.Asking():
+                scheduler.packing.room.ended(worker.number, worker.running.host.keep(request.kept_on_host), now)
                 scheduler.asked(worker.number)
             case messages.Acquiring():
                 scheduler.acquiring(worker.number, wall_time)
@@ -98,6 +103,8 @@ class Workers(dict[int, Worker]):
             case messages.FixtureFailed():
                 owner.fixture_failed(worker, request)
             case messages.Finished():
+                worker.running.host.own_peak = request.peak_on_host
+                scheduler.packing.room.ended(worker.number, worker.running.host.keep(request.kept_on_host), now)
                 scheduler.measured(worker.number, worker.running.job, request.cost, wall_time)
                 owner.finished(worker, request, now)
                 worker.has_shared = worker.shares

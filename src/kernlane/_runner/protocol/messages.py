@@ -109,7 +109,8 @@ class Ready:
     preloadable: tuple[str, ...] = ()
     """The heavy libraries that the suite has imported."""
     session: int = 0
-    """The session id that it shares with its children."""
+    """The session id that it shares with its children, which is also its keeper's pid."""
+    pid: int = 0
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,8 @@ class Started:
     location: Location
     seconds: float
     """As for `Allow`."""
+    resident: int = 0
+    """The host memory that the worker holds."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,8 @@ class Asking:
     """Answered with `Run` or `Rest`. The test's clock stands still from `at`, by ``time.monotonic``, until then."""
 
     at: float
+    kept_on_host: int = 0
+    """The host memory that the test has added to the worker, now that its own fixtures are gone."""
 
 
 @dataclass(frozen=True)
@@ -224,6 +229,11 @@ class Finished:
     """Whether it may well crash as it leaves, through what the test did."""
     broken_device: tuple[Device, str] | None = None
     cost: Cost | None = None
+    peak_on_host: int = 0
+    """How far the worker's own host memory grew."""
+    kept_on_host: int = 0
+    lost_a_child: bool = False
+    """Whether the test seems to have failed because the OOM killer took one of its processes."""
 
 
 FromTheReporter = Configured | Introduced | Replayed | Enough | Leaving

@@ -14,6 +14,8 @@ class Assign:
     """A guess at the job after it, so that the worker knows which fixtures to keep."""
     waited: float
     """How long the run queued for room for this job."""
+    held_up: str = ""
+    """How long the job waited for the host's cores or memory and why, if it did."""
 
 
 @dataclass(frozen=True)

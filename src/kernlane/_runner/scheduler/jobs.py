@@ -5,19 +5,18 @@ import operator
 import statistics
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kernlane._devices.device import Need, why_never
 from kernlane._model.ctest import is_ctest
 from kernlane._model.targets import Target
-from kernlane._model.units import MIB
 from kernlane._plan import Plan
 from kernlane._plugin.selection.groups import Bond
 from kernlane._runner.protocol.messages import Listing
 from kernlane._runner.scheduler.backlog import Collect, Job
+from kernlane._runner.scheduler.demand import ORDINARY, Demand, demand_of_a_group, demands_of, rounded
 
-_NEGLIGIBLE = 128 * MIB
 # CTest's tests count as one file. One fresh worker would run them in series, and one for each would start too many.
 _CTEST_PARTS = 16
 
@@ -37,7 +36,7 @@ def jobs_for(tests: Sequence[Listing], plan: Plan, target: Target | None) -> lis
     known = [plan.past[test.id].seconds for test in tests if test.id in plan.past]
     typical = statistics.fmean(known) if known else 0.0
     need_for = functools.cache(functools.partial(_need, plan, target))
-    needs = [need_for(test.need, _rounded(past.memory if (past := plan.past.get(test.id)) else 0)) for test in tests]
+    needs = [need_for(test.need, rounded(past.memory if (past := plan.past.get(test.id)) else 0)) for test in tests]
     groups = [_group(test, need, plan) for test, need in zip(tests, needs, strict=True)]
     by_group, files = defaultdict(list), defaultdict(set)
     for test, group, need in zip(tests, groups, needs, strict=True):
@@ -46,7 +45,7 @@ def jobs_for(tests: Sequence[Listing], plan: Plan, target: Target | None) -> lis
     # A group of several holds one lease throughout.
     shared = {group: functools.reduce(operator.or_, members) for group, members in by_group.items() if group}
     ordered = {group for test, group in zip(tests, groups, strict=True) if test.group and test.group.is_ordered}
-    return [
+    jobs = [
         Job(
             test.id,
             test.file if len(files[group]) < 2 or plan.isolate == "none" else "",
@@ -56,9 +55,20 @@ def jobs_for(tests: Sequence[Listing], plan: Plan, target: Target | None) -> lis
             ordered=group in ordered,
             marked=bool(test.group and test.group.bond is Bond.MARKED_AS_ORDERED),
             alone=bool(test.group and test.group.alone),
+            is_guessed=not (past and past.host),
         )
         for test, group, need in zip(tests, groups, needs, strict=True)
     ]
+    return _with_demands(jobs, demands_of([test.id for test in tests], plan.past))
+
+
+def _with_demands(jobs: list[Job], demands: Mapping[str, Demand]) -> list[Job]:
+    members = defaultdict(list)
+    for job in (job for job in jobs if job.group) if demands else ():
+        members[job.group].append((demands.get(job.id, ORDINARY), job.seconds))
+    shared = {group: demand_of_a_group(each) for group, each in members.items()}
+    wanted = (shared.get(job.group) or demands.get(job.id, ORDINARY) for job in jobs)
+    return [job if each == ORDINARY else replace(job, demand=each) for job, each in zip(jobs, wanted, strict=True)]
 
 
 def uncompiled_requirements(tests: Sequence[Listing], plan: Plan) -> Iterator[str]:
@@ -94,9 +104,3 @@ def _need(plan: Plan, target: Target | None, declared: Need, learned: int) -> Ne
     return replace(
         declared, memory=memory, exclusive=alone, requires=requires if len(able) < len(plan.devices) else None
     )
-
-
-def _rounded(memory: int) -> int:
-    """Up, by at most a sixteenth. That leaves some slack, and the scheduler fewer different needs to weigh."""
-    step = 1 << max(0, memory.bit_length() - 5)
-    return -(-memory // step) * step if memory > _NEGLIGIBLE else 0

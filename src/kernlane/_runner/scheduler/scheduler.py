@@ -9,8 +9,10 @@ from kernlane._devices.claims import Claim, State, admits, claim_for, in_the_way
 from kernlane._devices.device import Device, Need, Pin, why_never
 from kernlane._runner.protocol.cost import Cost
 from kernlane._runner.scheduler.autoscale import Autoscale
-from kernlane._runner.scheduler.backlog import Backlog, Collect, Job
+from kernlane._runner.scheduler.backlog import Backlog, Collect, Fits, Job
 from kernlane._runner.scheduler.decisions import Assign, Decision, Grant, Rest, Retire, Start
+from kernlane._runner.scheduler.packing import Packing
+from kernlane._runner.scheduler.room import Room
 from kernlane._runner.scheduler.worker_state import Phase, WorkerState
 
 
@@ -33,6 +35,7 @@ class Scheduler:
         *,
         isolate: bool = False,
         keep_order: bool = False,
+        room: Room | None = None,
     ) -> None:
         """Schedulers that share `numbers` give their workers different ones."""
         self.expects_more = False
@@ -42,8 +45,10 @@ class Scheduler:
         self._devices = list(devices)
         self._most_workers = workers
         self._isolate = isolate
-        self._backlog = Backlog(workers, keep_order)
+        room = room or Room()
+        self._backlog = Backlog(workers, keep_order, room.is_large)
         self._workers: dict[int, WorkerState] = {}
+        self.packing = Packing(room, self._workers, self._backlog)
         self._numbers = numbers or itertools.count()
         self._waiter: _Waiter | None = None
         self._foreign: Sequence[Claim] = ()
@@ -59,7 +64,7 @@ class Scheduler:
             self._backlog.put_back(job)
 
     def asked(self, worker: int) -> None:
-        self._workers[worker].phase = Phase.ASKING
+        self._workers[worker].ask()
 
     def finished(self, worker: int, kept: int = 0) -> None:
         self._workers[worker].finish(kept)
@@ -139,6 +144,8 @@ class Scheduler:
         while self._has_room() and (started := self._start_worker()):
             decisions += started
         self._update_waiter()
+        if self._most_workers > 1:
+            self.packing.review(self._current_needs(), self._clock)
         for worker in self._surplus():
             worker.phase = Phase.LEAVING
             decisions.append(Retire(worker.id))
@@ -173,7 +180,7 @@ class Scheduler:
         asking = worker.phase is Phase.ASKING
         if job := self._rest_of_group(worker):
             # A group keeps its lease from test to test.
-            job = job if asking or self._admitted(worker.pin, job.need, worker) else None
+            job = job if asking or self._may_resume(worker, job) else None
         elif not self._is_unwanted(worker):
             needs = self._worth_a_worker(self._servable(worker), worker)
             job = self._choose({need for need in needs if self._admitted(worker.pin, need, worker)}, worker)
@@ -183,6 +190,9 @@ class Scheduler:
             worker.phase = Phase.BUSY
             return [Rest(worker.id)]
         return []
+
+    def _may_resume(self, worker: WorkerState, job: Job) -> bool:
+        return self._admitted(worker.pin, job.need, worker) and self.packing.admits(worker)(job.demand)
 
     def _start_worker(self) -> list[Decision]:
         self._update_waiter()
@@ -215,7 +225,7 @@ class Scheduler:
             self.autoscale.woke(job, self._clock)
         worker.take(job)
         then = self._backlog.next_in(job.batch) if self._isolate else self._backlog.likely_after(job)
-        return Assign(worker.id, job, then, waited)
+        return Assign(worker.id, job, then, waited, self.packing.assigned(job, self._clock))
 
     def _awake(self) -> list[WorkerState]:
         staying = (worker for worker in self._workers.values() if worker.phase is not Phase.LEAVING)
@@ -245,11 +255,15 @@ class Scheduler:
         turn = min(active or {need.capability for need in needs}, key=lambda name: name or "", default=None)
         return {need for need in needs if need.capability == turn}
 
-    def _choose(self, needs: set[Need], worker: WorkerState | None) -> Job | None:
+    def _choose(self, needs: set[Need], worker: WorkerState | None, fits: Fits | None = None) -> Job | None:
+        """By default, among the jobs that the host has room for now."""
+        if not needs:
+            return None
+        fits = fits or self.packing.admits(worker)
         taken = {other.job.batch for other in self._workers.values() if other.job and other is not worker}
         last = worker.job if worker else None
         awaited = needs & {self._waiter.need} if self._waiter else set()
-        return self._backlog.choose(awaited, last, taken) or self._backlog.choose(needs, last, taken)
+        return self._backlog.choose(awaited, last, taken, fits) or self._backlog.choose(needs, last, taken, fits)
 
     def _rest_of_group(self, worker: WorkerState) -> Job | None:
         in_group = worker.job and worker.job.group and self._is_in_service(worker)
@@ -289,7 +303,8 @@ class Scheduler:
 
     def _update_waiter(self) -> None:
         """Queue for the most pressing job if a worker could take it but for want of room."""
-        if self._waiter and not self._choose({self._waiter.need} & self._current_needs(), None):
+        could_start = self.packing.could_start
+        if self._waiter and not self._choose({self._waiter.need} & self._current_needs(), None, could_start):
             self._waiter = None
         free = [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]
         if self._waiter or not (free or self._has_room()):
@@ -299,7 +314,7 @@ class Scheduler:
             return any(need in self._servable(worker) and self._admitted(worker.pin, need, worker) for worker in free)
 
         needs = {need for need in self._current_needs() if not need.target}
-        job = None if all(map(is_served, needs)) else self._choose(needs, None)
+        job = None if all(map(is_served, needs)) else self._choose(needs, None, could_start)
         if not job or (isinstance(job, Collect) and job.early) or is_served(job.need):
             return
         if self._free_pin(job.need) is None:
@@ -311,7 +326,9 @@ class Scheduler:
         """The idle workers to retire. Each counts as leaving by the time the next is judged."""
         for worker in self._in(Phase.IDLE):
             awaited = self.expects_more and not self._isolate and self._is_in_service(worker)
-            if not awaited and not self._rest_of_group(worker) and not self._choose(self._servable(worker), worker):
+            if awaited or self._rest_of_group(worker):
+                continue
+            if not self._choose(self._servable(worker), worker, self.packing.is_worth_staying_for()):
                 yield worker
         for device in self._devices:
             idle = sorted((w for w in self._in(Phase.IDLE) if device in w.pin), key=lambda worker: -worker.kept)

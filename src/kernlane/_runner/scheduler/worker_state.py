@@ -7,6 +7,7 @@ from kernlane._devices.claims import Claim, State, claim_for
 from kernlane._devices.device import Need, Pin
 from kernlane._model.targets import Target
 from kernlane._runner.scheduler.backlog import Collect, Job
+from kernlane._runner.scheduler.demand import ORDINARY, Demand
 
 
 class Phase(enum.Enum):
@@ -31,6 +32,10 @@ class WorkerState:
     """``None`` while it has only its resident lease."""
     kept: int = 0
     """The memory that it holds between tests, beyond its context."""
+    demand: Demand = ORDINARY
+    """What its test may yet use of the host."""
+    resident: int = 0
+    """The host memory that it held as its last test began."""
     tests: int = 0
     """How many it has been given."""
     unwanted: bool = False
@@ -42,10 +47,13 @@ class WorkerState:
         """Whether it holds a place for whichever process lists the tests."""
         return isinstance(self.job, Collect) and not self.job.early and self.phase is Phase.BUSY
 
+    def ask(self) -> None:
+        self.phase, self.demand = Phase.ASKING, ORDINARY
+
     def take(self, job: Job) -> None:
         before = self.holding if self.phase is Phase.ASKING else None
         self.phase = Phase.HANDING_OVER if self.phase is Phase.ASKING else Phase.BUSY
-        self.job = job
+        self.job, self.demand = job, job.demand.after(self.job.file if self.job else None)
         self.tests += not isinstance(job, Collect)
         self.holding = before if job.need.deferred else (before or job.need) | job.need
 

@@ -122,7 +122,8 @@ class Collection:
             for item in (session.items if lists else ())
         }
         deselected = tuple(self._deselected if lists else ())
-        self._link.send(messages.Ready(tuple(tests.values()), deselected, preloadable(self._environment), os.getsid(0)))
+        libraries = preloadable(self._environment)
+        self._link.send(messages.Ready(tuple(tests.values()), deselected, libraries, os.getsid(0), os.getpid()))
 
 
 def _file_of(item: pytest.Item) -> str:

@@ -40,7 +40,7 @@ def work_in_a_fork(
     try:
         serving = Serving(link, session, ending, collection.errors)
         queries.repeat()
-        link.send(messages.Ready(session=os.getsid(0)), config.stash[in_run.OUTPUT].capture_files)
+        link.send(messages.Ready(session=os.getsid(0), pid=os.getpid()), config.stash[in_run.OUTPUT].capture_files)
         serving.serve()
         session.exitstatus = ExitCode.TESTS_FAILED if session.testsfailed else ExitCode.OK
     except (KeyboardInterrupt, pytest.exit.Exception):

@@ -22,6 +22,8 @@ from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.cost import Counters
 from kernlane._runner.protocol.link import Link
 from kernlane._runner.worker.cleanup import Cleanup
+from kernlane._runner.worker.growth import Growth
+from kernlane._runner.worker.oom import OomKills
 from kernlane._runner.worker.reports import TestReports
 from kernlane._runner.worker.setup import MAXFAIL, Ending
 from kernlane._runner.worker.threads import limiting_threads
@@ -47,6 +49,7 @@ class Serving:
         self._timeouts = Timeouts(link, config)
         self._guard, self._teardowns = config.stash[in_run.GUARD], config.stash[in_run.TEARDOWNS]
         self._cleanup = Cleanup(link, link.setup.pin, config)
+        self._growth, self._oom_kills = Growth(), OomKills()
         self._item: pytest.Item | None = None
         self._is_torn_down = False
         """Whether the running test's own fixtures have been, with no error."""
@@ -82,7 +85,7 @@ class Serving:
             self._reports.report_missing(order.test, location, self._errors.get(file))
             return messages.Finished(*self._reports.conclude(order.test, self._devices), retiring=True)
         self._link.clear_stacks()
-        self._link.send(messages.Started(item.location, self._timeouts.at_the_start(item)))
+        self._link.send(messages.Started(item.location, self._timeouts.at_the_start(item), self._growth.restart()))
         self._item, self._is_torn_down, began = item, False, Counters.read()
         item.stash[CHAIN] = order.chain
         try:
@@ -92,7 +95,9 @@ class Serving:
         if not self._link.is_ours():
             leave(0)  # A fork that the test let run on.
         self._teardowns.tear_down_for(self._following)  # A plugin may have taken the protocol over.
-        finished = messages.Finished(*self._reports.conclude(order.test, self._devices))
+        verdict, cause = self._reports.conclude(order.test, self._devices)
+        peak, kept, lost = self._growth.peak(), self._growth.kept(), self._oom_kills.explain(verdict)
+        finished = messages.Finished(verdict, cause, peak_on_host=peak, kept_on_host=kept, lost_a_child=lost)
         finished = self._cleanup.after(item.nodeid, declaration_of(item).need, finished)
         return replace(finished, cost=Counters.read().since(began), retiring=self._retires(item, finished))
 
@@ -143,7 +148,7 @@ class Serving:
             return orders.Rest()
         if session.shouldfail or session.shouldstop or self._guard.sticky_error():
             return orders.Rest()
-        self._link.send(messages.Asking(time.monotonic()))
+        self._link.send(messages.Asking(time.monotonic(), self._growth.kept()))
         return self._link.receive() or orders.Rest()
 
     @contextmanager
