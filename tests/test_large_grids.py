@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from harness import every_runner
+from kernlane import _compat
 from kernlane._config.settings import Project, Settings, SizeSettings
+from kernlane._model.errors import MissingError
 from kernlane._model.request import RunRequest
 from kernlane._plan import Plan, Role
 from kernlane._plugin.selection import large_grids
@@ -260,6 +262,26 @@ def test_the_sample_is_made_up_if_an_installed_plugin_takes_from_it(pytester, se
     assert_as_if_all_were_built(select, 2, counts_too=False)
 
 
+AS_FOR_LAZY_FIXTURES = """
+    import copy, pytest
+    @pytest.hookimpl(wrapper=True, {order}=True)
+    def pytest_generate_tests(metafunc):
+        yield
+        twin = copy.copy(metafunc)
+        twin.fixturenames = [*metafunc.fixturenames, "lazy"]
+        twin.parametrize("lazy", "xy")
+        metafunc._calls = twin._calls
+"""
+
+
+@pytest.mark.parametrize("order", ["tryfirst", "trylast"])
+def test_a_plugin_that_adds_a_parameter_through_a_copy(pytester, select, order):
+    pytester.makepyfile(test_a=stacked(2, 20) + "pass", conftest=AS_FOR_LAZY_FIXTURES.format(order=order))
+    assert_as_if_all_were_built(select, 2, counts_too=False)
+    ours, _ = assert_as_if_all_were_built(select, 2, "test_a.py::test_it[13-17-y]")
+    assert list(ours.running) == ["test_it[13-17-y]"]
+
+
 def test_last_failed_finds_a_case_outside_the_sample(pytester, select):
     pytester.makepyfile(test_a=stacked(4, 6) + "pass")
     pytester.makefile("", **{".pytest_cache/v/cache/lastfailed": '{"test_a.py::test_it[1-4-1-3]": true}'})
@@ -282,6 +304,13 @@ def test_a_process_with_other_parameters_has_the_cases_that_were_listed(pytester
     listed = select(6, role=Role(pooled=True), scratch=tmp_path)
     pytester.makepyfile(test_a=stacked(4, 11) + "pass")
     assert listed.running.keys() <= select(6, role=Role(pooled=True, lists=False), scratch=tmp_path).running.keys()
+
+
+def test_a_pytest_whose_calls_have_another_field_is_refused(request, monkeypatch):
+    _compat.check(request.session)
+    monkeypatch.setattr(_compat, "_CALL_FIELDS", _compat._CALL_FIELDS[1:])
+    with pytest.raises(MissingError, match="lacks a CallSpec of just"):
+        _compat.check(request.session)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -151,6 +151,28 @@ def parameter_names(argnames: str | Sequence[str]) -> Sequence[str]:
 
 
 @contextmanager
+def parametrize_replaced(metafunc: pytest.Metafunc, parametrize: object, **methods: object) -> Iterator[None]:
+    """A copy, as pytest-lazy-fixtures makes, gets pytest's own method, as `parametrize` would change the original."""
+    own, earlier, usual = vars(metafunc), metafunc.parametrize, type(metafunc)
+    was_replaced = "parametrize" in own
+
+    def copy(_self: object) -> pytest.Metafunc:
+        twin = object.__new__(pytest.Metafunc)
+        vars(twin).update(own, _calls=metafunc._calls)
+        del vars(twin)["parametrize"]
+        return twin
+
+    own["parametrize"] = parametrize
+    metafunc.__class__ = type(usual.__name__, (usual,), {"__copy__": copy, **methods})
+    try:
+        yield
+    finally:
+        own["parametrize"], metafunc.__class__ = earlier, usual
+        if not was_replaced:
+            del own["parametrize"]
+
+
+@contextmanager
 def calls_kept_apart(metafunc: pytest.Metafunc) -> Iterator[list[list[Call]]]:
     """Each ``parametrize`` adds a list of calls to what this gives, instead of multiplying the calls so far.
 
@@ -158,7 +180,7 @@ def calls_kept_apart(metafunc: pytest.Metafunc) -> Iterator[list[list[Call]]]:
     as one list. If a plugin puts an object of its own there, as pytest-cases does, no lists are given.
     """
     axes: list[list[Call]] = []
-    own, parametrize, usual = vars(metafunc), metafunc.parametrize, type(metafunc)
+    own, parametrize = vars(metafunc), metafunc.parametrize
 
     def multiply(_self: object, name: str) -> list[Call]:
         if name != "_calls":
@@ -179,14 +201,12 @@ def calls_kept_apart(metafunc: pytest.Metafunc) -> Iterator[list[list[Call]]]:
         parametrize(argnames, *args, **kwargs)
         set_aside()
 
-    own["parametrize"] = parametrize_apart
-    metafunc.__class__ = type(usual.__name__, (usual,), {"__getattr__": multiply})
     try:
-        yield axes
+        with parametrize_replaced(metafunc, parametrize_apart, __getattr__=multiply):
+            yield axes
     finally:
         set_aside()
         own.setdefault("_calls", [])
-        own["parametrize"], metafunc.__class__ = parametrize, usual
 
 
 def item_for(metafunc: pytest.Metafunc, call: Call) -> pytest.Function:

@@ -10,6 +10,7 @@ from kernlane._selection.sampling import Covered, Values, choose_among, spread
 _ROUNDS = 8
 _CHANGES_TRIED = 4_000
 _WALKS = 256
+_MOST_DRAFTS = 8
 
 Axes = Sequence[Sequence[Values]]
 Sieve = Callable[[Iterable[Case]], list[Case]]
@@ -26,7 +27,7 @@ def scatter(region: Region, count: int) -> list[Case]:
     return [region.at(rank) for rank in sorted(ranks)[:count]]
 
 
-def walks(region: Region, positions: Sequence[Sequence[int]], count: int, chance: random.Random | None) -> list[Case]:
+def _walks(region: Region, positions: Sequence[Sequence[int]], count: int, chance: random.Random | None) -> list[Case]:
     """Up to `count` cases that use the `positions` of each axis in turn: the extremes first, or else by `chance`."""
     wishes = [
         {axis[index]: chance.random() if chance else -rank / len(axis) for rank, index in enumerate(spread(len(axis)))}
@@ -54,8 +55,8 @@ class GridSampler:
             [some[index] for index in choose_among([axis[position] for position in some], count)]
             for axis, some in zip(self._axes, positions, strict=True)
         ]
-        tries = [None, *[self._chance] * max(1, _WALKS // count)]
-        drafts = [walks(self._region, shortlists, count, chance) for chance in tries]
+        tries = [None, *[self._chance] * min(_MOST_DRAFTS, max(1, _WALKS // count))]
+        drafts = [_walks(self._region, shortlists, count, chance) for chance in tries]
         passed = set(self._sieve(itertools.chain(*drafts)))
         drafts = [[case for case in draft if case in passed] for draft in drafts]
         pool = sorted(passed.union(known))

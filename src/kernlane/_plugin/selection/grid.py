@@ -62,7 +62,7 @@ class Grid:
     def _spelling(self, text: str, axis: int) -> Iterator[Case]:
         """The ways in which the axes from this one on give `text`. A part may have dashes of its own."""
         if axis == len(self.axes):
-            yield from [] if text else [()]
+            yield ()  # Whatever is left may be a part that a plugin adds afterwards.
             return
         for end in (end for end, letter in enumerate(f"{text}-") if letter == "-"):
             for position in self._positions[axis].get(text[:end], ()):

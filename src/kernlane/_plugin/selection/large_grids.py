@@ -100,10 +100,10 @@ class LargeGrids:
                 f"tried {WIDEST_LOOK} of the {grid.size} cases of {function}, and pytest_collection_modifyitems left "
                 f"{len(fates.having(Fate.RUNS))} to run. To run others that it would leave, name them or use -k"
             )
-        named = grid.find([*self._named.get(function, ()), *self._arguments.get(grid.definition.name, ())])
-        grid.build(built := survey.to_build | named | slow)
+        named = frozenset([*self._named.get(function, ()), *self._arguments.get(grid.definition.name, ())])
+        grid.build(built := survey.to_build | grid.find(named) | slow)
         self._thinned[grid.definition.parent, grid.definition.name] = Thinned(
-            frozenset(map(grid.id_of, survey.sample)), frozenset(map(grid.id_of, named)), survey.count_besides(built)
+            frozenset(map(grid.id_of, survey.sample)), named, survey.count_besides(built)
         )
         return True
 

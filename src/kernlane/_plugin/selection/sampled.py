@@ -28,8 +28,8 @@ def keep_ids(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
             kept[_compat.parameter_names(argnames)[0]], argvalues = set(argvalues.positions), argvalues.whole
         parametrize(argnames, argvalues, *args, **kwargs)
 
-    vars(metafunc)["parametrize"] = parametrize_whole
-    outcome = yield
+    with _compat.parametrize_replaced(metafunc, parametrize_whole):
+        outcome = yield
     if kept:
         calls = _compat.calls_of(metafunc)
         _compat.set_calls(metafunc, left := kept_of(metafunc, calls))
