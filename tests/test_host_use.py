@@ -110,6 +110,7 @@ SUITE = """
     def test_compilers(): keep(6, SPIN, program="./ptxas")
     def test_helpers(): keep(6, SPIN, "nice", "-n", "19")
     def test_children(): keep(2, HOLD)
+    def test_brief_child(): subprocess.run([sys.executable, "-S", "-c", "b'x' * int('600') * 2**20"])
     def test_childs_spike(): keep(1, SPIKE)
     def test_spike(): assert len(b"x" * 300 * MIB)
     def test_forks():
@@ -156,6 +157,10 @@ def test_cores_are_what_a_test_wants_and_not_what_it_gets(measured, test, least,
 def test_each_page_counts_once_however_brief_the_peak(measured, test, peak, kept):
     entry = measured[f"test_{test}"]
     assert (entry["peak_host_memory"] / MIB, entry["kept_host_memory"] / MIB) == pytest.approx((peak, kept), abs=40)
+
+
+def test_a_child_that_ends_at_its_peak_counts(measured):
+    assert 500 < measured["test_brief_child"]["peak_host_memory"] / MIB < 640
 
 
 # Two cases that fail if they meet. Each holds a lock for as long as its children spin.

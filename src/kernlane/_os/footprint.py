@@ -4,6 +4,7 @@ psutil has neither a thread's state nor a process's anonymous memory and high-wa
 every process on the host.
 """
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,6 @@ from typing import NamedTuple
 
 from kernlane._os.log import log_once
 from kernlane._os.processes import children_of
-from kernlane._util.unmocked import os, read
 
 _SIZE = re.compile(rb"^(Vm(?:RSS|HWM)|Rss(?:Anon|Shmem)|Private_Dirty|Pss_Shmem):\s+(\d+) kB", re.MULTILINE)
 _FORKED_WITHOUT_EXEC = 0x40
@@ -63,7 +63,7 @@ class _Stat(NamedTuple):
 
     @classmethod
     def of(cls, folder: str) -> "_Stat":
-        start, _, rest = read(f"{folder}/stat").rpartition(b") ")
+        start, _, rest = _read(f"{folder}/stat").rpartition(b") ")
         name, fields = start.partition(b"(")[2].decode(errors="replace"), rest.split()
         yields = int(fields[16]) == _LOWEST_PRIORITY or int(fields[38]) == os.SCHED_IDLE
         return cls(name, fields[0] == b"R", bool(int(fields[6]) & _FORKED_WITHOUT_EXEC), int(fields[7]), yields)
@@ -81,12 +81,12 @@ def footprints(keeper: int, worker: int, passes_over: Callable[[str, bytes], boo
         while pending:
             with _unless_gone():
                 stat = _Stat.of(folder := f"/proc/{(pid := pending.pop())}")
-                if pid != worker and (stat.yields > all_yield or passes_over(stat.name, read(f"{folder}/cmdline"))):
+                if pid != worker and (stat.yields > all_yield or passes_over(stat.name, _read(f"{folder}/cmdline"))):
                     continue
                 threads = _threads(pid)
                 pending += (children := _children(pid, list(threads)))
                 runnable = sum(each.is_runnable and each.yields <= all_yield for each in threads.values())
-                memory = Memory.parse(read(f"{folder}/status"))
+                memory = Memory.parse(_read(f"{folder}/status"))
                 stat = stat._replace(is_a_fork=False) if pid == worker else stat
                 own = memory.held if pid == worker and not children else _own_memory(folder, stat, memory)
                 found[pid] = Footprint(runnable, own, memory.high_water, max(0, memory.high_water - memory.resident))
@@ -113,7 +113,7 @@ def _threads(pid: int) -> dict[int, _Stat]:
 
 def _children(pid: int, threads: list[int]) -> list[int]:
     try:
-        return [int(child) for thread in threads for child in read(f"/proc/{pid}/task/{thread}/children").split()]
+        return [int(child) for thread in threads for child in _read(f"/proc/{pid}/task/{thread}/children").split()]
     except FileNotFoundError:  # A thread has ended, or the kernel lists no children.
         return children_of(pid)
 
@@ -125,7 +125,7 @@ def _own_memory(folder: str, stat: _Stat, memory: Memory) -> int:
     if not stat.is_a_fork and memory.shared < _LITTLE_SHARED:
         return memory.held
     try:
-        sizes = _sizes(read(f"{folder}/smaps_rollup"))
+        sizes = _sizes(_read(f"{folder}/smaps_rollup"))
     except (PermissionError, FileNotFoundError) as error:
         log_once(f"pages that a test's processes share may be counted more than once: {error.strerror}")
         return memory.held
@@ -135,3 +135,12 @@ def _own_memory(folder: str, stat: _Stat, memory: Memory) -> int:
 
 def _sizes(text: bytes) -> dict[bytes, int]:
     return {name: int(size) * 1024 for name, size in _SIZE.findall(text)}
+
+
+def _read(path: str) -> bytes:
+    """In half the system calls of ``open``. A survey reads hundreds of these small files."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 32768)
+    finally:
+        os.close(descriptor)

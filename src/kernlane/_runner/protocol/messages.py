@@ -230,7 +230,7 @@ class Finished:
     broken_device: tuple[Device, str] | None = None
     cost: Cost | None = None
     peak_on_host: int = 0
-    """How far the worker's own host memory grew."""
+    """How far host memory grew, as far as the worker can tell by itself."""
     kept_on_host: int = 0
     lost_a_child: bool = False
     """Whether the test seems to have failed because the OOM killer took one of its processes."""

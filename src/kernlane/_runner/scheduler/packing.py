@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Container, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from kernlane._devices.device import Need
@@ -70,6 +71,8 @@ class Packing:
 
     def admits(self, worker: WorkerState | None) -> Fits:
         """What may start now on `worker`, or on a new one. A test too large for the host starts on the last worker."""
+        if self._is_all_ordinary():
+            return lambda demand: True
         room, file = self.room, worker.job.file if worker and worker.job else None
         if not (running := self._running(worker)):
             is_alone = all(other is worker or self._is_in_a_group(other) for other in self._workers.values())
@@ -99,6 +102,11 @@ class Packing:
     def could_start(self, demand: Demand) -> bool:
         """Whether the end of the running tests is all that it may have to wait for."""
         return not self._workers or self.room.has_memory(demand.after(None), Load())
+
+    def _is_all_ordinary(self) -> bool:
+        """Then nothing can lack room, and a suite of quick tests pays for no sums."""
+        demands = chain(self._backlog.demands, [worker.demand for worker in self._workers.values()])
+        return not self.room.growth and all(map(ORDINARY.__eq__, demands))
 
     def _running(self, but: WorkerState | None = None) -> list[WorkerState]:
         resting = (Phase.IDLE, Phase.LEAVING)

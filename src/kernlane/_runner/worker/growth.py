@@ -1,6 +1,6 @@
 """How far a worker's own host memory grows in a test. The kernel's high-water mark catches the briefest peak."""
 
-from resource import RUSAGE_SELF, getrusage
+from resource import RUSAGE_CHILDREN, RUSAGE_SELF, getrusage
 
 from kernlane._model.units import MIB
 from kernlane._os.footprint import Memory
@@ -11,7 +11,7 @@ _WORTH_A_LOOK = 8 * MIB
 
 
 class Growth:
-    """Most tests cost it three system calls. Its files stay open, since a test may patch how files are opened."""
+    """Most tests cost it a few system calls. Its files stay open, since a test may patch how files are opened."""
 
     def __init__(self) -> None:
         self._status = os.open("/proc/self/status", os.O_RDONLY)
@@ -23,6 +23,7 @@ class Growth:
             log.info("a brief peak of host memory may be missed, as the high-water mark can't be reset: %s", error)
         self._before = self._read()
         self._mark = self._start = 0
+        self._largest_child = getrusage(RUSAGE_CHILDREN).ru_maxrss * 1024
 
     def restart(self) -> int:
         """Call it as a test begins. Returns what the worker holds, to within a few MiB."""
@@ -34,13 +35,26 @@ class Growth:
             self._start = self._before.resident
         return self._before.held
 
-    def peak(self) -> int:
+    def peak(self, *, compiled: bool) -> int:
+        """If the test has `compiled`, its largest child may be a compiler, which the next run will not need."""
+        child = self._peak_of_a_child()
+        return max(self._own_peak(), 0 if compiled else child)
+
+    def _own_peak(self) -> int:
         """Without the libraries and other files that the test has mapped."""
         peak = mark - self._start if (mark := _high_water()) > self._mark else 0
         if peak > _WORTH_A_LOOK:
             now, before = self._read(), self._before
             peak -= max(0, (now.resident - now.held) - (before.resident - before.held))
         return max(0, peak)
+
+    def _peak_of_a_child(self) -> int:
+        """For a child too brief to be surveyed. The kernel tells only of the largest that this worker has ever reaped.
+
+        That figure may include all of the worker's own pages, so those are taken off.
+        """
+        before, self._largest_child = self._largest_child, getrusage(RUSAGE_CHILDREN).ru_maxrss * 1024
+        return max(0, self._largest_child - _high_water()) if self._largest_child > before else 0
 
     def kept(self) -> int:
         """What the worker holds now beyond what it held before the test."""

@@ -96,7 +96,8 @@ class Serving:
             leave(0)  # A fork that the test let run on.
         self._teardowns.tear_down_for(self._following)  # A plugin may have taken the protocol over.
         verdict, cause = self._reports.conclude(order.test, self._devices)
-        peak, kept, lost = self._growth.peak(), self._growth.kept(), self._oom_kills.explain(verdict)
+        peak, kept = self._growth.peak(compiled=bool(verdict.compile_seconds)), self._growth.kept()
+        lost = self._oom_kills.explain(verdict)
         finished = messages.Finished(verdict, cause, peak_on_host=peak, kept_on_host=kept, lost_a_child=lost)
         finished = self._cleanup.after(item.nodeid, declaration_of(item).need, finished)
         return replace(finished, cost=Counters.read().since(began), retiring=self._retires(item, finished))
