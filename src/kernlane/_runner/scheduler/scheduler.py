@@ -3,25 +3,17 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 
-from kernlane._devices.claims import Claim, State, admits, claim_for, in_the_way, least_used
+from kernlane._devices.claims import Claim
 from kernlane._devices.device import Device, Need, Pin, why_never
 from kernlane._runner.protocol.cost import Cost
 from kernlane._runner.scheduler.autoscale import Autoscale
 from kernlane._runner.scheduler.backlog import Backlog, Collect, Fits, Job
 from kernlane._runner.scheduler.decisions import Assign, Decision, Grant, Rest, Retire, Start
 from kernlane._runner.scheduler.packing import Packing
+from kernlane._runner.scheduler.placement import Placement
 from kernlane._runner.scheduler.room import Room
 from kernlane._runner.scheduler.worker_state import Phase, WorkerState
-
-
-@dataclass(frozen=True)
-class _Waiter:
-    """The need that this run queues for, so that smaller ones, its own or another run's, can't starve it."""
-
-    need: Need
-    claim: Claim
 
 
 class Scheduler:
@@ -42,16 +34,14 @@ class Scheduler:
         """While set, a worker with nothing to do stays, unless it is in the way."""
         self.autoscale: Autoscale | None = None
         """Without it, every worker that may start does."""
-        self._devices = list(devices)
         self._most_workers = workers
         self._isolate = isolate
         room = room or Room()
         self._backlog = Backlog(workers, keep_order, room.is_large)
         self._workers: dict[int, WorkerState] = {}
+        self._placement = Placement(devices, self._workers)
         self.packing = Packing(room, self._workers, self._backlog)
         self._numbers = numbers or itertools.count()
-        self._waiter: _Waiter | None = None
-        self._foreign: Sequence[Claim] = ()
         self._clock = 0.0
 
     # Events
@@ -97,13 +87,12 @@ class Scheduler:
         return self._take_back([job for job in self._backlog.jobs if job.group not in begun])
 
     def remove_device(self, device: Device) -> None:
-        self._devices = [other for other in self._devices if other != device]
-        self._waiter = None
+        self._placement.remove(device)
 
     def drop_impossible(self) -> list[Job]:
         """Give up the jobs that the devices still in the run can't serve."""
-        on_devices = (job for job in self._backlog.jobs if not job.need.target)
-        return self._take_back([job for job in on_devices if not self._devices or why_never(job.need, self._devices)])
+        devices, on_devices = self._placement.devices, (job for job in self._backlog.jobs if not job.need.target)
+        return self._take_back([job for job in on_devices if not devices or why_never(job.need, devices)])
 
     def _take_back(self, jobs: list[Job]) -> list[Job]:
         for job in jobs:
@@ -128,14 +117,13 @@ class Scheduler:
 
     def queue(self) -> list[Claim]:
         """What this run waits for."""
-        requests = [request for worker in self._workers.values() if (request := worker.request())]
-        return sorted([*requests, *([self._waiter.claim] if self._waiter else [])], key=lambda claim: claim.since)
+        return self._placement.queue()
 
     # Decisions
 
     def plan(self, foreign: Sequence[Claim], now: float) -> list[Decision]:
         """`foreign` is what other runs hold and wait for. Publish `claims` and `queue` before it changes."""
-        self._foreign = foreign
+        self._placement.foreign = foreign
         self._clock = max(self._clock, now)
         decisions: list[Decision] = list(self._grants())
         for worker in [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]:
@@ -157,21 +145,19 @@ class Scheduler:
         No room changes hands then, so the ledger need not be read first. Otherwise the answer waits for `plan`.
         """
         worker = self._workers[number]
-        if self.queue() or any(claim.queued for claim in self._foreign):
+        if self.queue() or any(claim.queued for claim in self._placement.foreign):
             return None
         if not (job := self._rest_of_group(worker)) and not self._is_unwanted(worker):
             needs = self._servable(worker)
             job = self._choose(needs, worker) if needs == self._current_needs() else None
         is_the_same = job and job.need == worker.holding and not job.need.deferred
-        return (
-            self._assign(worker, job) if job and is_the_same and self._admitted(worker.pin, job.need, worker) else None
-        )
+        return self._assign(worker, job) if job and is_the_same and self._placement.admits(worker, job.need) else None
 
     def _grants(self) -> Iterator[Grant]:
         resuming = [worker for worker in self._workers.values() if worker.resuming_since is not None]
         for worker in sorted(resuming, key=lambda worker: worker.resuming_since or 0.0):
-            request, others = worker.request(), self._claims_with(self._workers.values())
-            if request and worker.job and (worker.holding or all(admits(d, request, others) for d in worker.pin)):
+            request = worker.request()
+            if request and worker.job and (worker.holding or self._placement.grants(worker, request)):
                 worker.since = worker.since if worker.holding else request.since
                 worker.holding, worker.resuming_since = worker.holding or worker.job.need, None
                 yield Grant(worker.id)
@@ -183,7 +169,7 @@ class Scheduler:
             job = job if asking or self._may_resume(worker, job) else None
         elif not self._is_unwanted(worker):
             needs = self._worth_a_worker(self._servable(worker), worker)
-            job = self._choose({need for need in needs if self._admitted(worker.pin, need, worker)}, worker)
+            job = self._choose({need for need in needs if self._placement.admits(worker, need)}, worker)
         if job:
             return [self._assign(worker, job)]
         if asking:
@@ -192,7 +178,7 @@ class Scheduler:
         return []
 
     def _may_resume(self, worker: WorkerState, job: Job) -> bool:
-        return self._admitted(worker.pin, job.need, worker) and self.packing.admits(worker)(job.demand)
+        return self._placement.admits(worker, job.need) and self.packing.admits(worker)(job.demand)
 
     def _start_worker(self) -> list[Decision]:
         self._update_waiter()
@@ -207,7 +193,7 @@ class Scheduler:
         pins = {
             need: pin
             for need in self._worth_a_worker(self._current_needs(), None)
-            if (pin := self._free_pin(need)) is not None
+            if (pin := self._placement.free_pin(need)) is not None
         }
         job = self._choose(set(pins), None)
         return (job, pins[job.need]) if job else None
@@ -216,8 +202,8 @@ class Scheduler:
         self._backlog.take(job)
         asking = worker.phase is Phase.ASKING
         waited = 0.0
-        if self._waiter and self._waiter.need == job.need:
-            worker.since, self._waiter = self._waiter.claim.since, None
+        if (waiter := self._placement.waiter) and waiter.need == job.need:
+            worker.since, self._placement.waiter = waiter.claim.since, None
             waited = self._clock - worker.since
         elif not (asking and job.group and worker.job and worker.job.group == job.group):
             worker.since = self._tick()
@@ -262,79 +248,50 @@ class Scheduler:
         fits = fits or self.packing.admits(worker)
         taken = {other.job.batch for other in self._workers.values() if other.job and other is not worker}
         last = worker.job if worker else None
-        awaited = needs & {self._waiter.need} if self._waiter else set()
+        awaited = needs & {waiter.need} if (waiter := self._placement.waiter) else set()
         return self._backlog.choose(awaited, last, taken, fits) or self._backlog.choose(needs, last, taken, fits)
 
     def _rest_of_group(self, worker: WorkerState) -> Job | None:
-        in_group = worker.job and worker.job.group and self._is_in_service(worker)
+        in_group = worker.job and worker.job.group and self._placement.is_in_service(worker)
         return self._backlog.next_in(worker.job.batch) if worker.job and in_group else None
 
     def _servable(self, worker: WorkerState) -> set[Need]:
         """The needs that `worker` could meet if its devices were free."""
-        if self._isolate or worker.unwanted or not self._is_in_service(worker):
+        if self._isolate or worker.unwanted or not self._placement.is_in_service(worker):
             return set()
         kind = (worker.capability, worker.target)
         needs = (need for need in self._current_needs() if (need.capability, need.target) == kind)
         return {need for need in needs if len(worker.pin) in (0, need.count) and all(map(need.fits, worker.pin))}
 
-    def _is_in_service(self, worker: WorkerState) -> bool:
-        return all(device in self._devices for device in worker.pin)
-
-    def _admitted(self, pin: Pin, need: Need, worker: WorkerState | None = None) -> bool:
-        since = self._waiter.claim.since if self._waiter and self._waiter.need == need else math.inf
-        request = claim_for(pin, need, since, worker.kept if worker else 0)
-        others = self._claims_with(other for other in self._workers.values() if other is not worker)
-        return all(admits(device, request, others) for device in pin)
-
-    def _claims_with(self, workers: Iterable[WorkerState]) -> list[Claim]:
-        return [*self._foreign, *self.queue(), *(worker.claim() for worker in workers)]
-
-    def _free_pin(self, need: Need) -> Pin | None:
-        if need.target:
-            return ()
-        free = [device for device in self._least_used(need) if self._admitted((device,), need)]
-        return self._pin_of(free, need) if len(free) >= need.count or not self._devices else None
-
-    def _pin_of(self, devices: list[Device], need: Need) -> Pin:
-        return tuple(device for device in self._devices if device in devices[: need.count])
-
-    def _least_used(self, need: Need) -> list[Device]:
-        return least_used(list(filter(need.fits, self._devices)), self._claims_with(self._workers.values()))
-
     def _update_waiter(self) -> None:
         """Queue for the most pressing job if a worker could take it but for want of room."""
-        could_start = self.packing.could_start
-        if self._waiter and not self._choose({self._waiter.need} & self._current_needs(), None, could_start):
-            self._waiter = None
+        placement, could_start = self._placement, self.packing.could_start
+        if placement.waiter and not self._choose({placement.waiter.need} & self._current_needs(), None, could_start):
+            placement.waiter = None
         free = [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]
-        if self._waiter or not (free or self._has_room()):
+        if placement.waiter or not (free or self._has_room()):
             return
 
         def is_served(need: Need) -> bool:
-            return any(need in self._servable(worker) and self._admitted(worker.pin, need, worker) for worker in free)
+            return any(need in self._servable(worker) and placement.admits(worker, need) for worker in free)
 
         needs = {need for need in self._current_needs() if not need.target}
         job = None if all(map(is_served, needs)) else self._choose(needs, None, could_start)
         if not job or (isinstance(job, Collect) and job.early) or is_served(job.need):
             return
-        if self._free_pin(job.need) is None:
-            # One that parks queues for all that it will need, since that is what decides whether it may start.
-            claim = claim_for(self._pin_of(self._least_used(job.need), job.need), job.need, self._tick())
-            self._waiter = _Waiter(job.need, replace(claim, state=State.WAITING, label=job.id))
+        if placement.free_pin(job.need) is None:
+            placement.queue_for(job, self._tick())
 
     def _surplus(self) -> Iterator[WorkerState]:
         """The idle workers to retire. Each counts as leaving by the time the next is judged."""
         for worker in self._in(Phase.IDLE):
-            awaited = self.expects_more and not self._isolate and self._is_in_service(worker)
+            awaited = self.expects_more and not self._isolate and self._placement.is_in_service(worker)
             if awaited or self._rest_of_group(worker):
                 continue
             if not self._choose(self._servable(worker), worker, self.packing.is_worth_staying_for()):
                 yield worker
-        for device in self._devices:
-            idle = sorted((w for w in self._in(Phase.IDLE) if device in w.pin), key=lambda worker: -worker.kept)
-            if idle:
-                staying = (w for w in self._workers.values() if w.phase is not Phase.LEAVING and w not in idle)
-                yield from idle[: in_the_way(device, [worker.claim() for worker in idle], self._claims_with(staying))]
+        for device in self._placement.devices:
+            yield from self._placement.in_the_way(device)
         # An idle worker gives its place to one that could run on other devices.
         if (idle := self._in(Phase.IDLE)) and not self._in(Phase.LEAVING) and self._job_for_new_worker():
             yield idle[0]

@@ -1,0 +1,84 @@
+"""Which devices have room for a need, beside this run's workers and other runs, and what the run queues for. Pure."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kernlane._devices.claims import Claim, State, admits, claim_for, in_the_way, least_used
+from kernlane._devices.device import Device, Need, Pin
+from kernlane._runner.scheduler.backlog import Job
+from kernlane._runner.scheduler.worker_state import Phase, WorkerState
+
+
+@dataclass(frozen=True)
+class Waiter:
+    """The need that this run queues for, so that smaller ones, its own or another run's, can't starve it."""
+
+    need: Need
+    claim: Claim
+
+
+class Placement:
+    """`workers` are the scheduler's own."""
+
+    def __init__(self, devices: Sequence[Device], workers: Mapping[int, WorkerState]) -> None:
+        self.devices = list(devices)
+        self.foreign: Sequence[Claim] = ()
+        """What other runs hold and wait for."""
+        self.waiter: Waiter | None = None
+        self._workers = workers
+
+    def remove(self, device: Device) -> None:
+        self.devices = [other for other in self.devices if other != device]
+        self.waiter = None
+
+    def queue_for(self, job: Job, since: float) -> None:
+        """One that parks queues for all that it will need, since that is what decides whether it may start."""
+        claim = claim_for(self._pin_of(self._least_used(job.need), job.need), job.need, since)
+        self.waiter = Waiter(job.need, replace(claim, state=State.WAITING, label=job.id))
+
+    def queue(self) -> list[Claim]:
+        requests = [request for worker in self._workers.values() if (request := worker.request())]
+        return sorted([*requests, *([self.waiter.claim] if self.waiter else [])], key=lambda claim: claim.since)
+
+    def is_in_service(self, worker: WorkerState) -> bool:
+        return all(device in self.devices for device in worker.pin)
+
+    def admits(self, worker: WorkerState, need: Need) -> bool:
+        return self._has_room(worker.pin, need, worker)
+
+    def grants(self, worker: WorkerState, request: Claim) -> bool:
+        """Whether a parked worker may have its devices."""
+        others = self._claims_with(self._workers.values())
+        return all(admits(device, request, others) for device in worker.pin)
+
+    def free_pin(self, need: Need) -> Pin | None:
+        """The devices for a new worker, if any have room."""
+        if need.target:
+            return ()
+        free = [device for device in self._least_used(need) if self._has_room((device,), need)]
+        return self._pin_of(free, need) if len(free) >= need.count or not self.devices else None
+
+    def in_the_way(self, device: Device) -> list[WorkerState]:
+        """The idle workers that must leave `device` for the sake of its oldest waiters."""
+        idle = [worker for worker in self._workers.values() if worker.phase is Phase.IDLE and device in worker.pin]
+        if not idle:
+            return []
+        idle.sort(key=lambda worker: -worker.kept)
+        staying = (w for w in self._workers.values() if w.phase is not Phase.LEAVING and w not in idle)
+        return idle[: in_the_way(device, [worker.claim() for worker in idle], self._claims_with(staying))]
+
+    def _has_room(self, pin: Pin, need: Need, worker: WorkerState | None = None) -> bool:
+        since = self.waiter.claim.since if self.waiter and self.waiter.need == need else math.inf
+        request = claim_for(pin, need, since, worker.kept if worker else 0)
+        others = self._claims_with(other for other in self._workers.values() if other is not worker)
+        return all(admits(device, request, others) for device in pin)
+
+    def _claims_with(self, workers: Iterable[WorkerState]) -> list[Claim]:
+        return [*self.foreign, *self.queue(), *(worker.claim() for worker in workers)]
+
+    def _pin_of(self, devices: list[Device], need: Need) -> Pin:
+        return tuple(device for device in self.devices if device in devices[: need.count])
+
+    def _least_used(self, need: Need) -> list[Device]:
+        return least_used(list(filter(need.fits, self.devices)), self._claims_with(self._workers.values()))
