@@ -14,6 +14,8 @@ from pathlib import Path
 
 from contest import KERNLANE, ONE_THREAD, PYTEST, Contender, Contest, in_turns
 
+from kernlane._commands.run import cache_step
+from kernlane._config.settings import load_project
 from kernlane._devices.backends.backend import AbsentError
 from kernlane._devices.backends.cuda import nvml
 from kernlane._devices.ledger import Ledger
@@ -38,6 +40,7 @@ def parse() -> argparse.Namespace:
     add("--cold-repeats", type=int, default=3, help="of Kernlane and the best xdist")
     add("--warm-repeats", type=int, default=5)
     add("--one-process", metavar="POOL", help="also run --compile-ahead, cold, on this pool of the suite's settings")
+    add("--autotune-one", action="store_true", help="also do less work, cold: under the pool, and under the best xdist")
     return parser.parse_args()
 
 
@@ -75,7 +78,8 @@ def compare(options: argparse.Namespace, state: str, caches: Path) -> Contest:
 
     def run(contender: Contender) -> float:
         if state == "cold":
-            shutil.rmtree(caches, ignore_errors=True)
+            for folder in (caches, load_project(Path.cwd()).state / cache_step.FOLDER):
+                shutil.rmtree(folder, ignore_errors=True)
         return contest.run(contender, env).seconds
 
     ours = Contender(OURS, [(*KERNLANE, *options.paths, "--", "-q")])
@@ -89,8 +93,11 @@ def compare(options: argparse.Namespace, state: str, caches: Path) -> Contest:
     run(ours)
     for contender in in_turns([ours, *best], getattr(options, f"{state}_repeats") - 1):
         run(contender)
-    if options.one_process and state == "cold":
-        flags = ("--devices", options.one_process, "--compile-ahead")
+    variants = [("--devices", options.one_process, "--compile-ahead")] if options.one_process else []
+    if options.autotune_one:
+        under_xdist = [("--runner", "xdist", "--workers", contender.name.split()[-1]) for contender in best]
+        variants += [("--autotune", "one", *runner) for runner in ((), *under_xdist)]
+    for flags in variants if state == "cold" else ():
         run(Contender(f"{OURS} {' '.join(flags)}", [(*KERNLANE, *flags, *options.paths, "--", "-q")]))
     return contest
 

@@ -1,5 +1,7 @@
 """``--autotune`` with a tuner that comes with its own adapter, and needs no GPU."""
 
+import json
+
 import pytest
 
 from harness import STANDINS, every_runner
@@ -211,3 +213,35 @@ def test_an_adapter_that_does_not_fit(project, mode, code):
     (file := project.root / "toytuner.py").write_text(file.read_text().replace('"search")', '"renamed")'))
     run = project.run("--autotune", mode).expect(code)
     assert "can't hook it: AttributeError" in (run.output if code else (run.out / "run.log").read_text())
+
+
+def test_all_keeps_a_history_of_its_own_and_a_rerun_says_if_it_differs(project):
+    set_up(project, test_a="from kernels import *\ndef test_a(): assert negate() == -1")
+    project.run("--autotune", "all", "--size", "full", "--out", "out").expect(1)
+    project.run("--rerun-failed", "out/results.json").expect(0, "the earlier run had --autotune all")
+    [sizes] = json.loads((project.root / ".kernlane/history.json").read_text())["models"].values()
+    assert {size: tests["test_a.py::test_a"]["failed"] for size, tests in sizes.items()} == {
+        "full, autotune all": True,
+        "full": False,
+    }
+
+
+def test_the_lanes_of_init(inline):
+    inline.write({"kernels/__init__.py": "import triton", "tests/test_a.py": "def test_a(): pass"})
+    lanes = inline.kernlane("init", "--dry-run").expect(0).output
+    assert (lanes.count('autotune="one", tags=["pr"]'), lanes.count('autotune="all", tags=["nightly"]')) == (3, 1)
+
+
+def test_the_bench_tunes_as_the_library_does(project):
+    set_up(
+        project,
+        test_a="""
+        import os, sys
+        from kernels import *
+        def test_a(time_kernel):
+            assert time_kernel(sound) == 64 and "kernlane._tuning.tuning" not in sys.modules
+        """,
+    )
+    project.commit()
+    run = project.kernlane("bench", "--base", "HEAD", "--max-rounds", "5", "--threshold", "1000").expect(0)
+    assert logged(project, "timed"), run.output

@@ -79,6 +79,9 @@ def test_a_later_run_does_not_see_the_answers_of_an_earlier():
     with fresh_memory():
         assert torch.empty(2, requires_grad=True).requires_grad
         assert torch.empty(2, device="meta").is_meta
+        assert torch.empty_like(stale.to_sparse()).is_sparse
+        assert torch.vmap(torch.empty_like)(stale).shape == (64,)
+        assert torch.compile(lambda x: torch.empty_like(x).copy_(x), backend="eager", fullgraph=True)(stale).all()
         for allocate in (lambda: torch.empty(64), lambda: torch.empty_like(stale), lambda: stale.new_empty(64)):
             for _ in range(20):
                 tensor = allocate()

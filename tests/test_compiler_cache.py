@@ -165,7 +165,7 @@ JIT = f"""
 
     def build():
         with tempfile.TemporaryDirectory() as folder:
-            open(f"{{folder}}/a.ptx", "w").write({PTX!r})
+            open(f"{{folder}}/a.ptx", "w").write({PTX!r} + "// Worth keeping.\\n" * 4000)
             command = [os.environ["PTXAS"], "-arch=sm_80", "a.ptx", "-o", "out"]
             assert subprocess.run(command, cwd=folder, check=True).args == command
             return open(f"{{folder}}/out", "rb").read()

@@ -78,7 +78,6 @@ jobs:
         uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: |
-            ~/.cache/refkernels
             .kernlane/compilers
             .kernlane/jit
             ~/.tilelang/cache

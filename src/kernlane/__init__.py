@@ -4,8 +4,8 @@ PYTEST_DONT_REWRITE: a run imports this package before pytest starts, and pytest
 """
 
 import importlib
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # Importing typing would slow the compilers' wrapper by a third.
 if TYPE_CHECKING:
     from kernlane._selection.sizes import sample, shape, size, tuning_timeout
     from kernlane._standin.install import target_scope

@@ -10,11 +10,12 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import pytest
-from _pytest import python, threadexception, unraisableexception
+from _pytest import python, runner, threadexception, unraisableexception
 from _pytest.config import ConftestImportFailure as ConftestImportFailure
+from _pytest.runner import call_and_report as _call_and_report
 
 from kernlane._model.errors import MissingError
 
@@ -34,6 +35,7 @@ def check(session: pytest.Session) -> None:
         "SetupState": (getattr(session, "_setupstate", None), "stack"),
         "FixtureDef": (pytest.FixtureDef, "finish"),
         "PytestPluginManager": (config.pluginmanager, "_importconftest"),
+        "Function": (pytest.Function, "_initrequest"),
         "HookCaller": (config.hook.pytest_runtest_logreport, "_remove_plugin"),
         "Config": (config, "known_args_namespace"),
     }
@@ -100,6 +102,43 @@ def wrap_fixture_teardowns(around: Callable[[pytest.FixtureDef[Any], Callable[[]
 def fixtures_requested_by(item: pytest.Item) -> set[str]:
     """Those that it has asked for as it ran, with ``getfixturevalue``. Call it before the test's teardown has ended."""
     return {*getattr(getattr(item, "_request", None), "fixturenames", ())}.difference(getattr(item, "fixturenames", ()))
+
+
+def run_phase(item: pytest.Item, when: Literal["setup", "call", "teardown"], **options: Any) -> pytest.TestReport:
+    """Nothing hears of the report."""
+    return _call_and_report(item, when, log=False, **options)
+
+
+def replace_calls(call: Callable[[pytest.Item], pytest.TestReport]) -> None:
+    """`call` gives the report of each test's call, under any plugin's protocol. It runs outside every hook."""
+
+    def call_and_report(item: pytest.Item, when: Any, log: bool = True, **options: Any) -> pytest.TestReport:
+        __tracebackhide__ = True
+        if when != "call":
+            return _call_and_report(item, when, log, **options)
+        report = call(item)
+        if log:
+            item.ihook.pytest_runtest_logreport(report=report)
+        return report
+
+    runner.call_and_report = call_and_report
+
+
+def tear_down_to_run_again(item: pytest.Item) -> pytest.TestReport:
+    """Only the test's own fixtures go. Its captured output and its instance of a class go with them."""
+    stack: Any = item.session._setupstate.stack
+    shared = {node: stack.pop(node) for node in list(stack) if node is not item}
+    try:
+        report = run_phase(item, "teardown", nextitem=None)
+    finally:
+        stack.update(shared)
+    item._report_sections.clear()
+    if isinstance(item, pytest.Function):
+        item._initrequest()
+        if isinstance(item.parent, pytest.Class):
+            vars(item).pop("_instance", None)
+            vars(item)["_obj"] = None
+    return report
 
 
 def shared_fixtures_of(item: pytest.Item) -> set[str]:

@@ -24,7 +24,8 @@ class Tuner:
 
     def search(self, n):
         """The largest block that fits is the fastest."""
-        with Path(__file__).with_name("signals").joinpath("log").open("a") as log:
+        (signals := Path(__file__).with_name("signals")).mkdir(exist_ok=True)
+        with (signals / "log").open("a") as log:
             log.write(f"timed {self.kernel.__name__} {n} in {os.getpid()}\n")
         return max(block for block in self.blocks if block <= 1000)
 

@@ -1,5 +1,6 @@
 """``report.html`` in headless Chromium. `nox -s browser` runs these."""
 
+import re
 import shutil
 
 import pytest
@@ -50,6 +51,7 @@ def test_a_real_run(project, page):
     page.goto((project.run("--coverage", "--workers", "1").out / "report.html").as_uri())
     expect(page.locator("h1")).to_have_text("1 failed, 1 passed")
     expect(page.locator("#slowest li").first).to_contain_text("test_slow")
+    expect(page.locator("#split p")).to_have_text(re.compile("start-up.*compiling.*tuning.*running.*waiting"))
     page.locator("#tests summary").first.click()
     expect(page.locator("#tests pre")).to_contain_text(["kernlane run test_a.py::test_bad", "expected", MARKUP])
     page.get_by_role("button", name="1 passed").click()

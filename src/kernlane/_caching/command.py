@@ -12,10 +12,10 @@ _NAME_A_FOLDER_OF_HEADERS = ("-I", "--include-path", "-isystem", "--system-inclu
 
 
 class Command:
-    def __init__(self, words: Sequence[str], source: int, output: int) -> None:
-        """`source` and `output` are positions in `words`."""
+    def __init__(self, words: Sequence[str], source: int, output: int, folder: str) -> None:
+        """`source` and `output` are positions in `words`, whose paths start at `folder`."""
         self.words = tuple(words)
-        self.source, self.output = os.path.abspath(words[source]), words[output]
+        self.source, self.output = os.path.abspath(os.path.join(folder, words[source])), words[output]
         self.folder = os.path.dirname(self.source)
         self.reads_headers = self.source.endswith(".cu")
         self.options = [word for position, word in enumerate(words) if position not in (0, source, output)]
@@ -56,7 +56,7 @@ def understand(words: Sequence[str], folder: str = "") -> Command | None:
         and any(os.path.isfile(os.path.join(folder, part)) for part in _parts(word) if part not in host_compilers)
     ]
     is_one_source = len(files) == 1 and words[files[0]].endswith(suffix) and not words[files[0]].startswith("-")
-    return Command(words, files[0], outputs[0]) if is_one_source else None
+    return Command(words, files[0], outputs[0], folder) if is_one_source else None
 
 
 def _parts(word: str) -> list[str]:

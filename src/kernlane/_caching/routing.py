@@ -14,6 +14,8 @@ from kernlane._caching.program import find
 __tracebackhide__ = True
 
 VARIABLE = "KERNLANE_COMPILERS"
+_SMALLEST_PTX = 64 * 1024
+"""ptxas compiles anything smaller about as fast as the wrapper starts."""
 _WRAPPER = (sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "wrapper.py"))
 
 
@@ -50,4 +52,6 @@ def _can_be_kept(args: object, options: Mapping[str, Any]) -> bool:
         return False
     words, folder = list(map(os.fsdecode, args)), os.fsdecode(options.get("cwd") or "")
     path = (os.environ if options.get("env") is None else options["env"]).get("PATH", os.defpath)
-    return bool(understand(words, folder)) and os.access(os.path.join(folder, find(words[0], path)), os.X_OK)
+    if not (command := understand(words, folder)) or not os.access(os.path.join(folder, find(words[0], path)), os.X_OK):
+        return False
+    return command.reads_headers or os.path.getsize(command.source) >= _SMALLEST_PTX

@@ -34,13 +34,13 @@ class Scope:
         """The path that the report gives a file, or ``None`` if it is left out."""
         path = Path(os.path.normpath(path))
         source = next((source for source in self.sources if path.is_relative_to(source)), None)
+        if source is None or self.is_omitted(name := str(path.relative_to(self.root))):
+            return None
         is_test = any(fnmatchcase(path.name, pattern) for pattern in _TESTS) and path not in self.examples
-        if source is None or not path.is_file() or is_test or not self._is_wanted(path):
+        if is_test or not self._is_wanted(path) or not path.is_file():
             return None
-        if any(self._is_foreign(step, source) for step in (path, *path.parents) if source in step.parents):
-            return None
-        name = str(path.relative_to(self.root))
-        return None if self.is_omitted(name) else name
+        steps = (path, *path.parents)[: len(path.parts) - len(source.parts)]
+        return None if any(self._is_foreign(step, source) for step in steps) else name
 
     @property
     def is_the_default(self) -> bool:
@@ -70,14 +70,16 @@ class Scope:
 
         A file that the project has both by itself and through a link goes by its own name.
         """
-        paths = sorted((path for name in self.files for path in self._native_at(self.root / name)), key=_is_linked)
-        named = ((path, self.name_of(path)) for path in reversed(paths) if not _is_made_by_cython(path))
-        return {path.resolve(): name for path, name in named if name}
+        paths = (path for name in self.files for path in self._native_at(name))
+        names = {path: name for path in paths if (name := self.name_of(path)) and not _is_made_by_cython(path)}
+        return {path.resolve(): names[path] for path in sorted(names, key=_is_linked)[::-1]}
 
-    def _native_at(self, path: Path) -> Iterable[Path]:
-        if path.name.endswith(NATIVE):
-            return [path]
-        is_a_linked_folder = not path.suffix and path.is_symlink() and path.is_dir()
+    def _native_at(self, name: str) -> Iterable[Path]:
+        if name.endswith(NATIVE):
+            return [self.root / name]
+        if "." in name.rpartition("/")[2][1:]:
+            return ()
+        is_a_linked_folder = (path := self.root / name).is_symlink() and path.is_dir()
         return (each for each in path.rglob("*") if each.name.endswith(NATIVE)) if is_a_linked_folder else ()
 
     def _is_wanted(self, path: Path) -> bool:

@@ -13,7 +13,7 @@ from opcode import EXTENDED_ARG, opname
 from types import FrameType
 from typing import Any
 
-from kernlane._impact.dynamo import call_uncompiled
+from kernlane._util.dynamo import call_uncompiled
 
 Listener = Callable[[FrameType, str, Sequence[str]], None]
 """Takes the importing frame, the module's absolute name, and the names that are imported from the module."""

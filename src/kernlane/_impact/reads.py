@@ -13,12 +13,12 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from kernlane._caching.routing import unwrapped
-from kernlane._impact.dynamo import call_uncompiled
 from kernlane._impact.holders import Holders
 from kernlane._impact.imports import watch_imports
 from kernlane._impact.includes import includes_of, is_c_like
 from kernlane._jits.libraries import COMPILERS
 from kernlane._util.audit import listen
+from kernlane._util.dynamo import call_uncompiled
 from kernlane._util.unmocked import json, write
 
 VARIABLE = "KERNLANE_COVERAGE_OWNER"

@@ -107,7 +107,7 @@ class RunRequest:
     )
     max_cases: int | None = flag(
         values.POSITIVE,
-        "Run a covering sample of each parametrised test.",
+        "Run a [covering sample](writing.md#large-grids) of each parametrised test.",
         Trait.SAMPLES,
         Trait.IN_REPRO,
         Trait.SHARDS_AGREE,
@@ -202,6 +202,11 @@ class RunRequest:
 def given_in(fields: Mapping[str, object], traits: Trait) -> list[str]:
     """As `RunRequest.given`, for the fields of a request as a results file records them."""
     return [each.spelling for each in flags_of(RunRequest, traits) if each.is_set_in(fields)]
+
+
+def workload(size: str, autotune: object) -> str:
+    """Names a part of the history. A test that runs once for each configuration says nothing of its usual time."""
+    return f"{size}, autotune all" if autotune == "all" else size
 
 
 def restate(fields: Mapping[str, object], trait: Trait) -> list[list[str]]:

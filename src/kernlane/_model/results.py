@@ -254,7 +254,10 @@ class Results:
     failed_itself: bool = False
     """Whether something other than a test has failed the run, such as the build, a session's hook or a gate."""
     cases: Mapping[str, str] = field(default_factory=dict)
-    """For each function whose ids don't show its parameters, a fingerprint of which case has which id."""
+    """For each function whose ids don't show its parameters, a fingerprint of which case has which id.
+
+    It ends in ``:partly`` if only a sample of the function's cases was built.
+    """
 
     def counts(self) -> dict[Outcome, int]:
         counts = Counter(test.outcome for test in self.tests)

@@ -21,6 +21,8 @@ class Orders:
     test: str = ""
     exempt: bool = False
     """Whether the test is about the tuner itself, which is then left to tune as if it were alone."""
+    runs: int = 1
+    """How often the test may run."""
     preferred: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each search, by its id, the configurations to try before the others."""
 

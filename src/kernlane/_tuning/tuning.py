@@ -68,15 +68,20 @@ class Tuning:
         *,
         unfit: type[Exception] | tuple[type[Exception], ...] = Exception,
         describe: Callable[[_Config], str] = str,
+        prepare: Callable[[list[_Config]], object] | None = None,
     ) -> _Value:
         """Call this in place of timing the `configs`. It gives what `build` returns for the one that is to run.
 
         `build` raises `unfit` for a configuration that does not compile or fit. If all do, the first error is raised.
+        With ``all``, `prepare` is first given those that the test's runs will need, to compile them side by side.
         """
         named = dict(zip(distinct_names(map(describe, configs)), configs, strict=True))
         search, record, errors = search_for(kernel, list(named), self._setup.seed), self._session.record, []
+        orders = self._session.orders
         with self.searching():
-            for name in dict.fromkeys((*self._session.orders.preferred.get(search.id, ()), *search.configs)):
+            if prepare and orders.runs > 1 and search.id not in orders.preferred:
+                prepare([named[name] for name in search.configs[: orders.runs]])
+            for name in dict.fromkeys((*orders.preferred.get(search.id, ()), *search.configs)):
                 record.trying(search, name)
                 try:
                     with candidate(search.name(name)):

@@ -21,7 +21,7 @@ from kernlane._coverage.lines import Lines, add_lines, read_lcov, totals_by_lang
 from kernlane._impact.dependencies import UnreadableMap, read_maps, store_maps
 from kernlane._model.errors import CoverageError, ExitCode, GateError, UsageError
 from kernlane._model.flags import Trait
-from kernlane._model.request import given_in
+from kernlane._model.request import given_in, workload
 from kernlane._model.results import CoverageSummary, Key, Results, Verdict
 from kernlane._os.files import write_atomically
 from kernlane._os.log import log
@@ -113,7 +113,8 @@ def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
     for source, run in runs.items():
         if run.origin and run.origin.model and run.size:
             sampled = bool(given_in(run.origin.flags, Trait.SAMPLES | Trait.CHOOSES))
-            verdicts[run.origin.model, run.size, sampled, failed_beyond_its_tests(run)] += run.tests
+            size = workload(run.size, run.origin.flags.get("autotune"))
+            verdicts[run.origin.model, size, sampled, failed_beyond_its_tests(run)] += run.tests
         try:
             for place in (project.state, out) if (maps := read_maps(source)) else ():
                 store_maps(place, maps)

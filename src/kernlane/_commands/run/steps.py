@@ -31,7 +31,7 @@ from kernlane._impact.changes import Doubt, Impact, impact_of
 from kernlane._impact.dependencies import Snapshot
 from kernlane._model.ctest import is_ctest
 from kernlane._model.errors import Cancelled, ExitCode, KernlaneError, MissingError, TimeLimitReached, UsageError
-from kernlane._model.request import RunRequest
+from kernlane._model.request import RunRequest, workload
 from kernlane._model.results import Outcome, Results, Shard
 from kernlane._os.files import private_temporary_folder, scratch_folder
 from kernlane._os.log import FILE_NAME, log
@@ -102,7 +102,7 @@ class _Run:
         scope = self._coverage_scope(examples)
         with self._interruptions.allowed():  # It may wait for the ledger.
             devices = self._find_devices()
-        history = History(project.state, self._origin.model, self._size)
+        history = History(project.state, self._origin.model, workload(self._size, request.autotune))
         past = history.read()
         chooser = self._listed(earlier) if earlier else self._impact(past)
         listed = chooser if isinstance(chooser, Listed) else None
@@ -141,7 +141,8 @@ class _Run:
             staged = built.stage.sources if built.stage else {}
             measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
             caches = holding.enter_context(keeping_compiles(project))
-            caches |= holding.enter_context(own_caches(project, built.stage, os.environ))
+            if not measurement or project.settings.coverage.keep_jit_caches:
+                caches |= holding.enter_context(own_caches(project, built.stage, os.environ))
             self._test(plan, built, environment_for(plan, built) | caches, measurement)
             if not scratch.exists():
                 raise MissingError(f"{scratch} was deleted during the run. Set TMPDIR to a folder that is left alone.")
@@ -205,6 +206,9 @@ class _Run:
             cause = earlier.reason.partition("\n")[0] or "it names no test as the cause"
             self._note(f"every test runs, since more than a test failed in the earlier run: {cause}")
             return None
+        mode = earlier.origin.flags.get("autotune", "tune") if earlier.origin else "tune"
+        if mode != self._request.autotune:
+            self._note(f"the earlier run had --autotune {mode}, so this one may use other configurations")
         log.info("%s lists %d tests", listed.flag, len(listed.ids))
         return listed
 

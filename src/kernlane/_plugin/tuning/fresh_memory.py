@@ -6,7 +6,7 @@ is what they hold in a new process, and so is safe for any test.
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from kernlane._util.patches import Patches
@@ -22,8 +22,9 @@ def fresh_memory() -> Iterator[None]:
 
     def zeroed(allocate: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         tensor = allocate(*args, **kwargs)
-        if not torch.compiler.is_compiling() and type(tensor) is torch.Tensor and tensor.layout is torch.strided:
-            tensor.untyped_storage().fill_(0)
+        if not torch.compiler.is_compiling() and type(tensor) is torch.Tensor and "out" not in kwargs:
+            with suppress(NotImplementedError):  # It has no storage, as when it is sparse or made under vmap.
+                tensor.untyped_storage().fill_(0)
         return tensor
 
     with Patches() as patches:

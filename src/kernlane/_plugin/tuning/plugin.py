@@ -8,12 +8,12 @@ from functools import partial
 
 import pytest
 
+from kernlane import _compat
 from kernlane._model.errors import ExitCode
 from kernlane._plan import Plan
 from kernlane._plugin.ctest.plugin import WAITING
 from kernlane._plugin.device.faults import DeviceGuard
 from kernlane._plugin.device.usage import ACCOUNTING
-from kernlane._plugin.tuning import private as _compat
 from kernlane._plugin.tuning.findings import report_on
 from kernlane._plugin.tuning.fresh_memory import fresh_memory
 from kernlane._state.journal import Journal
@@ -42,7 +42,8 @@ class Autotuning:
         record.own()
         if self._mode == "tune" and not is_exempt:
             return (yield)
-        self._orders = Orders("tune" if is_exempt else self._mode, item.nodeid, is_exempt)
+        mode = "tune" if is_exempt else self._mode
+        self._orders = Orders(mode, item.nodeid, is_exempt, self._settings.max_runs if mode == "all" else 1)
         record.begin(self._orders)
         try:
             ran = yield
@@ -80,8 +81,7 @@ class Autotuning:
         if not first.choices.searches:
             return first.report
         reports = [first.report]
-        most_runs = self._settings.max_runs if self._mode == "all" else 1
-        swept = sweep(first, partial(self._again, item, reports.append), most_runs)
+        swept = sweep(first, partial(self._again, item, reports.append), self._orders.runs)
         if len(reports) > 1 and swept.decisive.failed:  # In case a plugin runs the test again.
             self._session.record.begin(replace(self._orders))
         report = report_on(swept, self._mode)

@@ -71,7 +71,7 @@ def _tame_the_autotuner(standin: StandIn) -> None:
     standin.keep_apart(Autotuner, "cache")
 
     @standin.wrap(Autotuner, "_bench")
-    def bench(original: _Original, tuner: Any, *args: Any, config: object, **meta: Any) -> Any:
+    def bench(original: _Original, tuner: Any, /, *args: Any, config: object, **meta: Any) -> Any:
         with standin.candidate(f"{tuner.base_fn.__name__}({config})"):
             return original(tuner, *args, config=config, **meta)
 

@@ -32,7 +32,7 @@ def attach(tuning: Tuning) -> None:
 
 def _choose(tuning: Tuning) -> None:
     @tuning.wrap(AutoTuneImpl, "__call__")
-    def call(original: _Original, decorated: Any, *args: Any, **kwargs: Any) -> Any:
+    def call(original: _Original, decorated: Any, /, *args: Any, **kwargs: Any) -> Any:
         with tuning.own_choices(decorated, "_tuner_cache"):
             return original(decorated, *args, **kwargs)
 
@@ -42,7 +42,7 @@ def _choose(tuning: Tuning) -> None:
         return original(*args, **kwargs) if tuning.mode == "tune" else None
 
     @tuning.wrap(AutoTuner, "run")
-    def run(original: _Original, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def run(original: _Original, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         if tuning.mode == "tune" or not (configs := _configs_of(tuner)) or _was_given_one(tuner, configs[0]):
             with tuning.searching():
                 return original(tuner, *args, **kwargs)
@@ -78,7 +78,7 @@ def _was_given_one(tuner: Any, config: _Config) -> bool:
     return not config.keys().isdisjoint([*dict(kwargs), *list(tuner._function_parameters or ())[: len(args)]])
 
 
-def _noting_errors(tuner: Any, function: _Original, *args: Any, **kwargs: Any) -> Any:
+def _noting_errors(tuner: Any, function: _Original, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return function(*args, **kwargs)
     except Exception as error:
@@ -123,7 +123,7 @@ class _UnlessPlain:
 
 def _take_turns(tuning: Tuning) -> None:
     @tuning.wrap(AutoTuner, "_benchmark_target")
-    def try_out(original: _Original, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def try_out(original: _Original, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         token = _is_a_trial.set(True)
         try:
             return _noting_errors(tuner, original, tuner, *args, **kwargs)

@@ -24,6 +24,7 @@ from kernlane._os.log import log
 from kernlane._standin.standin import candidate
 from kernlane._tuning.adapters.lookups import work_once
 from kernlane._tuning.tuning import Tuning
+from kernlane._util.dynamo import call_uncompiled
 
 __tracebackhide__ = True
 
@@ -40,20 +41,22 @@ def attach(tuning: Tuning) -> None:
     _keep_choices_apart(tuning)
 
     @tuning.wrap(Autotuner, "prune_configs")
-    def prune(original: _Original, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def prune(original: _Original, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         configs = original(tuner, *args, **kwargs)
         vars(tuner)[_PRUNED] = configs if isinstance(configs, Sequence) else list(configs)
         return vars(tuner)[_PRUNED]
 
     @tuning.wrap(Autotuner, "_bench")
-    def bench(original: _Original, tuner: Any, *args: Any, config: Any, **meta: Any) -> Any:
+    def bench(original: _Original, tuner: Any, /, *args: Any, config: Any, **meta: Any) -> Any:
         search = _Search(tuning, tuner, args, meta, partial(original, tuner, *args, **meta))
         if configs := vars(tuner).pop(_PRUNED, None):
             with tuning.searching():
-                timings = search.time(configs) if tuning.mode == "tune" else search.choose(configs)
-            vars(tuner)[_TIMINGS] = dict(zip(map(id, configs), timings, strict=True))
-        timings_left = vars(tuner).get(_TIMINGS, {})
-        return timings_left.pop(id(config)) if id(config) in timings_left else search.trial(config)
+                timings = call_uncompiled(search.time if tuning.mode == "tune" else search.choose, configs)
+            vars(tuner)[_TIMINGS] = list(zip(configs, timings, strict=True))
+        for position, (timed, _) in enumerate(answers := vars(tuner).get(_TIMINGS, [])):
+            if timed is config:
+                return answers.pop(position)[1]
+        return search.trial(config)  # A subclass has pruned in its own way.
 
 
 def _compile_once(tuning: Tuning) -> None:
@@ -72,7 +75,7 @@ def _compile_once(tuning: Tuning) -> None:
 
 def _keep_choices_apart(tuning: Tuning) -> None:
     @tuning.wrap(Autotuner, "run")
-    def run(original: _Original, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def run(original: _Original, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         if tuning.mode == "tune":
             return original(tuner, *args, **kwargs)
         with tuning.own_choices(tuner, "cache"):
@@ -108,9 +111,8 @@ class _Search:
 
     def choose(self, configs: Sequence[Any]) -> list[Any]:
         """Timings by which the chosen configuration wins."""
-        if self.tuning.mode == "all":
-            self._compile_on_idle_cores(configs)
-        chosen = self.tuning.choose(self.tuner.base_fn.__name__, configs, self._load, unfit=_UNFIT)
+        name = self.tuner.base_fn.__name__
+        chosen = self.tuning.choose(name, configs, self._load, unfit=_UNFIT, prepare=self._compile_on_idle_cores)
         return [[1.0 if config is chosen else 2.0] * 3 for config in configs]
 
     def time(self, configs: Sequence[Any]) -> list[Any]:
@@ -172,9 +174,13 @@ class _Search:
     def _load(self, config: Any) -> Any:
         """Raises if the device can't launch the kernel. Triton's interpreter has no kernel to load."""
         if kernel := self._compile(config):
-            kernel._init_handles()
+            try:
+                kernel._init_handles()
+            except OutOfResources:
+                kernel.module = None  # Some releases would take it for loaded, and launch it.
+                raise
             threads = kernel.metadata.num_warps * kernel.metadata.target.warp_size
-            if threads > getattr(kernel, "n_max_threads", threads):  # Triton raises this only at the first load.
+            if threads > getattr(kernel, "n_max_threads", threads):  # Triton's own trial has loaded it.
                 raise OutOfResources(threads, kernel.n_max_threads, "threads")
         return config
 

@@ -1,4 +1,4 @@
-"""Keeps the observers of imports and reads out of the sight of ``torch.compile``."""
+"""Keeps Kernlane's own work, inside a test, out of the sight of ``torch.compile``."""
 
 import sys
 from collections.abc import Callable
