@@ -22,10 +22,11 @@ _Stamps = dict[str, str]
 class WarmCache:
     """A test's entry holds while its own files, and the modules that all tests share, are unchanged."""
 
-    def __init__(self, folder: Path, gpus: Iterable[object], env: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, facts: Iterable[object], env: Mapping[str, str]) -> None:
+        """`facts`, such as the models of the GPUs, decide with `env` which kernels the tests need."""
         self._path = folder / "compiled.json"
         settings = sorted((name, value) for name, value in env.items() if affects_compiling(name))
-        self._setting = hashlib.sha256(repr((sorted(map(repr, gpus)), settings)).encode()).hexdigest()
+        self._setting = hashlib.sha256(repr((sorted(map(repr, facts)), settings)).encode()).hexdigest()
         self._stamps: _Stamps = {}
         self._shared: _Stamps = {}
         self._tests: dict[str, _Stamps] = {}

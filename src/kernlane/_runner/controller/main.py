@@ -37,9 +37,11 @@ def control(plan: Plan, opened: messages.Opened, env: Mapping[str, str], server:
 def _resources(plan: Plan, opened: messages.Opened, workers: int, env: Mapping[str, str]) -> Resources:
     precompiling, cores, memory = None, host.cpu_count(), host.memory_available()
     if plan.compiles_ahead:
-        gpus = {(device.model, device.arch) for device in plan.devices}
+        facts: set[object] = {(device.model, device.arch) for device in plan.devices}
+        if plan.request.autotune == "one":  # The seed then chooses the kernels.
+            facts.add(("one", plan.request.seed))
         count = compiling_workers(cores, memory)
-        precompiling = count, WarmCache(plan.project.state, gpus, os.environ)
+        precompiling = count, WarmCache(plan.project.state, facts, os.environ)
     last = read_collection(plan.project.state, _collected(plan))
     env = {**env, WORKER_COUNT: str(workers + (precompiling[0] if precompiling else 0))}
     early = partial(early_workers, plan, opened, workers)
