@@ -105,7 +105,7 @@ def _unless_gone() -> Iterator[None]:
 
 def _threads(pid: int) -> dict[int, _Stat]:
     threads = {}
-    for thread in os.listdir(f"/proc/{pid}/task"):
+    for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
         with _unless_gone():
             threads[int(thread)] = _Stat.of(f"/proc/{pid}/task/{thread}")
     return threads

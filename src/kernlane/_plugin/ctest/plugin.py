@@ -1,13 +1,14 @@
 """Adds CTest's tests to the collection, and keeps their fixtures and their order through all that selects tests."""
 
-from collections.abc import Callable, Collection, Generator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Generator, Sequence
+from contextlib import nullcontext
 
 import pytest
 
 from kernlane._model.ctest import CTEST, CTest
 from kernlane._model.results import Outcome
 from kernlane._plan import Plan, Role
+from kernlane._plugin import clock
 from kernlane._plugin.ctest.execution import Execution
 from kernlane._plugin.ctest.items import CTestError, CTestItem, CTestSuite, markers_of
 from kernlane._plugin.ctest.process import Result, Show, Status
@@ -16,8 +17,6 @@ from kernlane._plugin.verdicts import OUTCOME
 from kernlane._selection.ctest import Relations, implies_ctests
 from kernlane._state.journal import Journal
 
-WAITING = pytest.StashKey[Callable[[], AbstractContextManager[None]]]()
-"""The pool sets it. The running test's clock stops inside the block, and then starts again from zero."""
 _OUTCOMES = {Status.TIMED_OUT: Outcome.TIMEOUT, Status.CRASHED: Outcome.CRASHED, Status.NOT_STARTED: Outcome.ERROR}
 
 
@@ -42,7 +41,7 @@ class CTestCollection:
             config.args = [] if self._ctest.alone else config.args
         elif self._ctest.by_default:  # There are paths among pytest's own arguments.
             self._is_wanted = implies_ctests(self._plan.project, config.args)
-        self._execution.waiting = lambda: config.stash.get(WAITING, nullcontext)()
+        self._execution.waiting = lambda: clock.paused(config)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Generator
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +10,7 @@ import pytest
 from kernlane import _compat
 from kernlane._model.errors import ExitCode
 from kernlane._plan import Plan
-from kernlane._plugin.ctest.plugin import WAITING
+from kernlane._plugin import clock
 from kernlane._plugin.device.faults import DeviceGuard
 from kernlane._plugin.device.usage import ACCOUNTING
 from kernlane._plugin.tuning.findings import report_on
@@ -93,7 +92,7 @@ class Autotuning:
         """Each run has new fixtures of its own, the same seeds, and the whole timeout."""
         if not (report := _compat.tear_down_to_run_again(item)).failed:
             item.config.stash[ACCOUNTING].carry_on()
-            with item.config.stash.get(WAITING, nullcontext)():
+            with clock.paused(item.config):
                 self._session.record.begin(replace(self._orders, preferred=preferred))
             with fresh_memory():
                 if (report := _compat.run_phase(item, "setup")).passed:

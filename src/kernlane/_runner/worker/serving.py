@@ -13,8 +13,7 @@ from kernlane._model.errors import ExitCode
 from kernlane._model.request import DEFAULT_TIMEOUT
 from kernlane._model.results import Verdict, file_of
 from kernlane._os.processes import leave
-from kernlane._plugin import in_run
-from kernlane._plugin.ctest.plugin import WAITING
+from kernlane._plugin import clock, in_run
 from kernlane._plugin.device.usage import ACCOUNTING
 from kernlane._plugin.selection.groups import CHAIN
 from kernlane._plugin.selection.marker import declaration_of
@@ -58,7 +57,7 @@ class Serving:
         self._answer: object = None
         self._one_kernel_at_a_time = threading.Lock()
         config.stash[ACCOUNTING].lease = self._lease
-        config.stash[WAITING] = lambda: self._timeouts.paused(self._item)
+        config.stash[clock.PAUSE] = lambda: self._timeouts.paused(self._item)
         self._teardowns.listener = self
         _compat.take_teardowns_over(session, self._tear_down)
         for plugin in (self._reports, self._timeouts, self._cleanup.leftovers, self):
