@@ -173,6 +173,25 @@ JIT = f"""
 
 
 @needs("ptxas")
+def test_a_suites_own_script_sees_every_call(project, compilers):
+    project.write(
+        jit=JIT,
+        test_a=f"""
+        import shutil, jit
+        def test_written_now(tmp_path, monkeypatch):
+            monkeypatch.setenv("PTXAS", str(shutil.copy2("{compilers.home}/ptxas", tmp_path)))
+            assert jit.build() == jit.build()
+        def test_in_the_project(monkeypatch):
+            monkeypatch.setenv("PTXAS", "{project.root}/ptxas")
+            assert jit.build() == jit.build()
+        """,
+    )
+    shutil.copy2(compilers.home / "ptxas", project.root)
+    project.run().expect(0)
+    assert compilers.count == 4
+
+
+@needs("ptxas")
 def test_a_second_coverage_run_compiles_nothing_and_has_the_same_lines(project, compilers):
     project.env["PTXAS"] = str(compilers.home / "ptxas")
     project.write(

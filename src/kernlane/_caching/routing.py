@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,19 +20,20 @@ _SMALLEST_PTX = 64 * 1024
 _WRAPPER = (sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "wrapper.py"))
 
 
-def describe(cache: os.PathLike[str], locks: os.PathLike[str]) -> str:
-    return json.dumps([os.fspath(cache), os.fspath(locks)])
+def describe(cache: os.PathLike[str], locks: os.PathLike[str], root: os.PathLike[str]) -> str:
+    return json.dumps([os.fspath(cache), os.fspath(locks), os.path.realpath(root), time.time()])
 
 
 def inherit(described: str) -> None:
     """The caller, and its errors, still see the compiler's own command."""
-    wrapper, start = (*_WRAPPER, *json.loads(described)), subprocess.Popen.__init__
+    cache, locks, root, began = json.loads(described)
+    start = subprocess.Popen.__init__
 
     @functools.wraps(start)
     def start_wrapped(process: "subprocess.Popen[Any]", args: Any, *more: Any, **options: Any) -> None:
-        if more or not _can_be_kept(args, options):
+        if more or not (compiler := _compiler_to_keep(args, options)) or _is_the_suites_script(compiler, root, began):
             return start(process, args, *more, **options)
-        start(process, [*wrapper, *args], **options)
+        start(process, [*_WRAPPER, cache, locks, *args], **options)
         process.args = args
         return None
 
@@ -44,14 +46,24 @@ def unwrapped(command: Any) -> Any:
     return command[len(_WRAPPER) + 2 :] if is_wrapped else command
 
 
-def _can_be_kept(args: object, options: Mapping[str, Any]) -> bool:
-    """A compiler that is missing must still raise in the caller."""
+def _compiler_to_keep(args: object, options: Mapping[str, Any]) -> str | None:
+    """Its path, if the call is one to keep. A compiler that is missing must still raise in the caller."""
     if not (isinstance(args, list | tuple) and args) or options.get("shell") or options.get("executable"):
-        return False
+        return None
     if not all(isinstance(word, str | os.PathLike) for word in args):
-        return False
+        return None
     words, folder = list(map(os.fsdecode, args)), os.fsdecode(options.get("cwd") or "")
+    if not (command := understand(words, folder)):
+        return None
     path = (os.environ if options.get("env") is None else options["env"]).get("PATH", os.defpath)
-    if not (command := understand(words, folder)) or not os.access(os.path.join(folder, find(words[0], path)), os.X_OK):
+    compiler = os.path.realpath(os.path.join(folder, find(words[0], path)))
+    is_worth_it = command.reads_headers or os.path.getsize(command.source) >= _SMALLEST_PTX
+    return compiler if is_worth_it and os.path.isfile(compiler) and os.access(compiler, os.R_OK | os.X_OK) else None
+
+
+def _is_the_suites_script(compiler: str, root: str, began: float) -> bool:
+    """A JIT's tests count or break compiles with such a script. An installed one only leads to the toolkit."""
+    if not compiler.startswith(f"{root}/") and os.stat(compiler).st_ctime < began:
         return False
-    return command.reads_headers or os.path.getsize(command.source) >= _SMALLEST_PTX
+    with open(compiler, "rb") as file:
+        return file.read(2) == b"#!"

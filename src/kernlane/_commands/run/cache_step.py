@@ -24,6 +24,6 @@ def keeping_compiles(project: Project) -> Iterator[dict[str, str]]:
 
     trim()
     try:
-        yield {routing.VARIABLE: routing.describe(folder, locks_folder())} if size else {}
+        yield {routing.VARIABLE: routing.describe(folder, locks_folder(), project.root)} if size else {}
     finally:
         trim()
