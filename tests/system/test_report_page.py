@@ -62,14 +62,14 @@ def test_a_real_run(project, page):
 
 def test_the_timeline_shows_each_kind_and_leads_to_its_test(page, tmp_path):
     stretches = [("waiting", 0, 2), ("running", 2, 10), ("reference", 2, 4), ("holding", 5, 10), ("compiling", 6, 8)]
-    spans = tuple(Span(*stretch, "gw0") for stretch in stretches)
+    spans = tuple(Span(*stretch, "gw0") for stretch in (*stretches, ("tuning", 8, 9)))
     test = Verdict(MARKUP, Outcome.PASSED, "its text", 8, ("0",), spans=spans, peak_memory=2**30)
     show(page, tmp_path, Results(0, (test, Verdict("other", Outcome.SKIPPED)), notes=(MARKUP,)))
     drawn = page.locator("canvas").evaluate(
         """canvas => {
             const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height), colours = new Set();
             for (let i = 0; i < data.length; i += 4) colours.add(`rgb(${data[i]}, ${data[i + 1]}, ${data[i + 2]})`);
-            return [...document.querySelectorAll(".swatch")]
+            return [...document.querySelectorAll("#legend .swatch")]
                 .filter(swatch => !colours.has(getComputedStyle(swatch).backgroundColor))
                 .map(swatch => swatch.nextSibling.textContent);
         }"""
