@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from hashlib import sha256
 
 from kernlane._caching.command import Command
-from kernlane._caching.program import find, run
+from kernlane._caching.program import find, is_a_script, run
 from kernlane._caching.store import Entry, Store
 
 _LARGE = 4 * 2**20
@@ -50,9 +50,8 @@ def key_of(command: Command, digests: Digests) -> str | None:
 
 def _of_ptxas(program: str, digests: Digests) -> str:
     """A script stands for whichever release it calls."""
-    with open(path := find(program), "rb") as file:
-        is_a_script = file.read(2) == b"#!"
-    return _digest(digests.of(path), run((program, "--version")).stdout if is_a_script else b"")
+    path = find(program)
+    return _digest(digests.of(path), run((program, "--version")).stdout if is_a_script(path) else b"")
 
 
 def _of_nvcc(command: Command, digests: Digests) -> str | None:

@@ -23,3 +23,8 @@ def find(program: str, path: str | None = None) -> str:
     """Where a shell would, or else `program` as it is."""
     folders = () if "/" in program else (path or os.environ.get("PATH", os.defpath)).split(os.pathsep)
     return next((found for folder in folders if os.access(found := os.path.join(folder, program), os.X_OK)), program)
+
+
+def is_a_script(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kernlane._caching.command import understand
-from kernlane._caching.program import find
+from kernlane._caching.program import find, is_a_script
 
 __tracebackhide__ = True
 
@@ -63,7 +63,5 @@ def _compiler_to_keep(args: object, options: Mapping[str, Any]) -> str | None:
 
 def _is_the_suites_script(compiler: str, root: str, began: float) -> bool:
     """A JIT's tests count or break compiles with such a script. An installed one only leads to the toolkit."""
-    if not compiler.startswith(f"{root}/") and os.stat(compiler).st_ctime < began:
-        return False
-    with open(compiler, "rb") as file:
-        return file.read(2) == b"#!"
+    is_the_suites = compiler.startswith(f"{root}/") or os.stat(compiler).st_ctime >= began
+    return is_the_suites and is_a_script(compiler)
