@@ -308,7 +308,7 @@ def test_a_process_with_other_parameters_has_the_cases_that_were_listed(pytester
 
 def test_a_pytest_whose_calls_have_another_field_is_refused(request, monkeypatch):
     _compat.check(request.session)
-    monkeypatch.setattr(_compat, "_CALL_FIELDS", _compat._CALL_FIELDS[1:])
+    monkeypatch.setattr(_compat.cases, "_CALL_FIELDS", _compat.cases._CALL_FIELDS[1:])
     with pytest.raises(MissingError, match="lacks a CallSpec of just"):
         _compat.check(request.session)
 

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pytest
 
-from kernlane import _compat
+from kernlane._compat.cases import Call, id_parts, item_for, join_calls, set_calls
 from kernlane._selection.regions import Case
 from kernlane._selection.sampling import Numbering, Values
 
 
 class Grid:
-    def __init__(self, metafunc: pytest.Metafunc, axes: Sequence[Sequence[_compat.Call]]) -> None:
+    def __init__(self, metafunc: pytest.Metafunc, axes: Sequence[Sequence[Call]]) -> None:
         self._metafunc = metafunc
         self.definition = metafunc.definition
         self.axes = axes
@@ -31,7 +31,7 @@ class Grid:
     @functools.cached_property
     def ids(self) -> list[list[str]]:
         """Each entry's part of the id, with a dash in front. That of a hidden parameter is empty."""
-        return [["".join(f"-{part}" for part in _compat.id_parts(entry)) for entry in axis] for axis in self.axes]
+        return [["".join(f"-{part}" for part in id_parts(entry)) for entry in axis] for axis in self.axes]
 
     def id_of(self, case: Case) -> str:
         return "".join(axis[position] for axis, position in zip(self.ids, case, strict=True))[1:]
@@ -42,14 +42,14 @@ class Grid:
 
     def item(self, case: Case) -> pytest.Function:
         """One that the session knows nothing of."""
-        return _compat.item_for(self._metafunc, self._call(case))
+        return item_for(self._metafunc, self._call(case))
 
     def build(self, cases: Iterable[Case]) -> None:
         """Have pytest collect these, and no others."""
-        _compat.set_calls(self._metafunc, [self._call(case) for case in sorted(cases)])
+        set_calls(self._metafunc, [self._call(case) for case in sorted(cases)])
 
-    def _call(self, case: Case) -> _compat.Call:
-        return _compat.join_calls([axis[position] for axis, position in zip(self.axes, case, strict=True)])
+    def _call(self, case: Case) -> Call:
+        return join_calls([axis[position] for axis, position in zip(self.axes, case, strict=True)])
 
     @functools.cached_property
     def _positions(self) -> list[Mapping[str, list[int]]]:

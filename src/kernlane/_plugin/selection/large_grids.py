@@ -11,6 +11,7 @@ from functools import cached_property
 import pytest
 
 from kernlane import _compat
+from kernlane._compat.cases import calls_kept_apart
 from kernlane._model.results import function_of
 from kernlane._os.files import write_atomically
 from kernlane._plan import Plan, Role
@@ -51,7 +52,7 @@ class LargeGrids:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None, object, object]:
         if not self._applies_to(metafunc.definition.nodeid):
             return (yield)
-        with _compat.calls_kept_apart(metafunc) as axes:
+        with calls_kept_apart(metafunc) as axes:
             outcome = yield
         if axes:
             grid = Grid(metafunc, [sampled.kept_of(metafunc, axis) for axis in axes])

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from kernlane import _compat
+from kernlane._compat.cases import Call, calls_of, parameter_names, parametrize_replaced, set_calls
 from kernlane._selection.sizes import Sample
 
 LEFT_OUT = pytest.StashKey[int]()
@@ -25,19 +25,19 @@ def keep_ids(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
     def parametrize_whole(argnames: str | Sequence[str], argvalues: Any, *args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
         if isinstance(argvalues, Sample) and argvalues and argvalues.is_intact:
-            kept[_compat.parameter_names(argnames)[0]], argvalues = set(argvalues.positions), argvalues.whole
+            kept[parameter_names(argnames)[0]], argvalues = set(argvalues.positions), argvalues.whole
         parametrize(argnames, argvalues, *args, **kwargs)
 
-    with _compat.parametrize_replaced(metafunc, parametrize_whole):
+    with parametrize_replaced(metafunc, parametrize_whole):
         outcome = yield
     if kept:
-        calls = _compat.calls_of(metafunc)
-        _compat.set_calls(metafunc, left := kept_of(metafunc, calls))
+        calls = calls_of(metafunc)
+        set_calls(metafunc, left := kept_of(metafunc, calls))
         count_left_out(metafunc.config, len(calls) - len(left))
     return outcome
 
 
-def kept_of(metafunc: pytest.Metafunc, calls: Sequence[_compat.Call]) -> list[_compat.Call]:
+def kept_of(metafunc: pytest.Metafunc, calls: Sequence[Call]) -> list[Call]:
     """The calls may have only some of the function's parameters."""
     kept = metafunc.definition.stash.get(_KEPT, {})
     return [call for call in calls if all(call.indices[name] in kept[name] for name in kept if name in call.indices)]

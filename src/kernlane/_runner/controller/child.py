@@ -119,6 +119,6 @@ def is_lost(forks: Forks) -> bool:
 def _without_harness(stack: str) -> str:
     """Drop the forty frames of pytest and of the pool that lie under every test."""
     ours = ["/_pytest/", "/pluggy/", '"<string>"']
-    ours += (f"/kernlane/{name}" for name in ("_runner/", "_os/processes.py", "_compat.py", "_plugin/teardowns.py"))
+    ours += (f"/kernlane/{name}" for name in ("_runner/", "_os/processes.py", "_compat/", "_plugin/teardowns.py"))
     lines = stack.splitlines()
     return "\n".join(line for line in lines if not (line.startswith("  File") and any(map(line.__contains__, ours))))
