@@ -14,10 +14,12 @@ from kernlane._commands.build import Built, building
 from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.run.cache_step import keeping_compiles
 from kernlane._commands.run.child_env import environment_for
+from kernlane._commands.run.choosing_step import choose_by_changes, choose_from_earlier
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
 from kernlane._commands.run.ctest_step import CTestStep
 from kernlane._commands.run.dependency_step import makes_a_map, save_map
-from kernlane._commands.run.origin import command_for, describe_origin, with_untracked_files
+from kernlane._commands.run.findings import seconds_saved, with_findings
+from kernlane._commands.run.origin import describe_origin, with_untracked_files
 from kernlane._commands.run.supervise import run_tests
 from kernlane._commands.run.tuning_step import TuningStep
 from kernlane._config.lanes import folder_name
@@ -27,9 +29,8 @@ from kernlane._coverage.scope import Scope, coverage_scope
 from kernlane._devices.device import Device
 from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
-from kernlane._impact.changes import Doubt, Impact, impact_of
+from kernlane._impact.changes import Impact
 from kernlane._impact.dependencies import Snapshot
-from kernlane._model.ctest import is_ctest
 from kernlane._model.errors import Cancelled, ExitCode, KernlaneError, MissingError, TimeLimitReached, UsageError
 from kernlane._model.request import RunRequest, workload
 from kernlane._model.results import Outcome, Results, Shard
@@ -104,7 +105,7 @@ class _Run:
             devices = self._find_devices()
         history = History(project.state, self._origin.model, workload(self._size, request.autotune))
         past = history.read()
-        chooser = self._listed(earlier) if earlier else self._impact(past)
+        chooser = self._choose(earlier, past)
         listed = chooser if isinstance(chooser, Listed) else None
         if listed and not paths and not named:
             paths = [f"./{os.path.relpath(file)}" for file in listed.files(project.root)]
@@ -200,29 +201,12 @@ class _Run:
         log.info("devices: %s", ", ".join(self.results.devices) or "none")
         return devices
 
-    def _listed(self, earlier: Results) -> Listed | None:
-        listed = Listed.unsuccessful(earlier) if self._request.rerun_failed else Listed.all(earlier)
-        if (earlier.exit_code and not listed.ids) or (earlier.failed_itself and self._request.rerun_failed):
-            cause = earlier.reason.partition("\n")[0] or "it names no test as the cause"
-            self._note(f"every test runs, since more than a test failed in the earlier run: {cause}")
-            return None
-        mode = earlier.origin.flags.get("autotune", "tune") if earlier.origin else "tune"
-        if mode != self._request.autotune:
-            self._note(f"the earlier run had --autotune {mode}, so this one may use other configurations")
-        log.info("%s lists %d tests", listed.flag, len(listed.ids))
-        return listed
-
-    def _impact(self, past: Mapping[str, HistoryEntry]) -> Impact | None:
-        if not (ref := self._request.changed):
-            return None
-        try:
-            impact = impact_of(ref, self._project, self._setting(), [test for test in past if past[test].failed])
-        except Doubt as doubt:
-            self._note(f"--changed runs everything, since {doubt}")
-            return None
-        for file, why in impact.affected.items():
-            log.info("--changed selects %s, as %s", file, why)
-        return impact
+    def _choose(self, earlier: Results | None, past: Mapping[str, HistoryEntry]) -> Listed | Impact | None:
+        if earlier:
+            return choose_from_earlier(earlier, self._request, self._note)
+        if ref := self._request.changed:
+            return choose_by_changes(ref, self._project, self._setting(), past, self._note)
+        return None
 
     def _setting(self) -> str:
         variant = [f"in the variant {self._origin.variant}"] if self._origin.variant else []
@@ -238,29 +222,8 @@ class _Run:
         tested, account = run_tests(plan, env, self._interruptions, measurement.absorb if measurement else lambda: None)
         self._interruptions.stop_clock()
         log.info("the tests ended: %d selected, and left out: %s", len(account.selected), account.left_out or "none")
-        tests = tuple(
-            replace(
-                test,
-                spans=tuple(span.after(self.began) for span in test.spans),
-                why=account.chosen.get(test.id, ""),
-                command=command_for(test, self._request, self._project.root / account.rootdir)
-                if test.outcome.is_failure
-                else "",
-            )
-            for test in tuning.explained(tested.tests)
-        )
-        self._add(exit_code=tested.exit_code, tests=tests, reason=tested.reason, left_out=account.left_out)
-        self._add(
-            failed_itself=tested.failed_itself,
-            cases=account.cases,
-            rootdir=account.rootdir,
-            narrowed=plan.chooser is not None and plan.chooser.flag in account.left_out,
-            compile_ahead=plan.compiles_ahead,
-            native_modules=dict(sorted(account.native_modules)),
-        )
-        if self.results.shard:
-            self._add(shard=replace(self.results.shard, cut=" ".join(sorted(account.cuts)) or None))
-        self._note(*account.notes, *_notes_on(plan, self.results))
+        tested = replace(tested, tests=tuple(tuning.explained(tested.tests)))
+        self.results = with_findings(self.results, tested, account, plan, self.began)
         if built.stage:
             check_libraries(built.stage, account.native_modules)
         check_imports(self._project, built.stage, account.imported)
@@ -276,7 +239,7 @@ class _Run:
         """A shard leaves that to the merge, or the next shard would be cut from another history."""
         if (self._size == "small" or self._request.max_cases) and not self._request.is_partial:
             full = History(self._project.state, self._origin.model, "full").seconds_by_function()
-            self._add(seconds_saved=_seconds_saved(self.results, full))
+            self._add(seconds_saved=seconds_saved(self.results, full))
         if not self._request.shard:
             sampled = bool(self._request.max_cases) or self._request.is_partial
             history.record(self.results.tests, sampled=sampled, failed_itself=self.results.failed_itself)
@@ -310,27 +273,3 @@ def _isolation(request: RunRequest, *, for_a_map: bool) -> str:
         isolate, why = "none", "the default"
     log.info("isolation: %s, %s", isolate, why)
     return isolate
-
-
-def _seconds_saved(results: Results, at_full_size: Mapping[str, float]) -> float | None:
-    """Over the functions that ran both times. The history has one time for a test, whatever the target."""
-    ran = (test for test in results.tests if test.outcome not in (Outcome.NOT_RUN, Outcome.SKIPPED))
-    if not (compared := [test for test in ran if test.function in at_full_size]):
-        return None
-    before = sum(at_full_size[function] for function, _ in {(test.function, test.target) for test in compared})
-    return round(before - sum(test.seconds for test in compared), 3)
-
-
-def _notes_on(plan: Plan, results: Results) -> list[str]:
-    applicable = {
-        "no test's own process loaded a library of this build": (
-            plan.libraries and not results.native_modules and not all(is_ctest(test.id) for test in results.tests)
-        ),
-        "--compile-ahead did nothing, as the run has no NVIDIA GPU to compile for": (
-            plan.request.compile_ahead and not plan.compiles_ahead
-        ),
-        "no test was compiled. A JIT other than Triton and TileLang needs an adapter: see tool.kernlane.compile": (
-            plan.request.compile_only and not any(test.kernels for test in results.tests)
-        ),
-    }
-    return [note for note, applies in applicable.items() if applies and results.tests]

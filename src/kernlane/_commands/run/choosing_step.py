@@ -1,0 +1,39 @@
+"""Works out which tests ``--rerun-failed``, ``--tests-of`` or ``--changed`` leave in a run."""
+
+from collections.abc import Callable, Mapping
+
+from kernlane._config.settings import Project
+from kernlane._impact.changes import Doubt, Impact, impact_of
+from kernlane._model.request import RunRequest
+from kernlane._model.results import Results
+from kernlane._os.log import log
+from kernlane._selection.listed import Listed
+from kernlane._state.history import HistoryEntry
+
+
+def choose_from_earlier(earlier: Results, request: RunRequest, note: Callable[[str], None]) -> Listed | None:
+    """``None`` means every test, and `note` is told why."""
+    listed = Listed.unsuccessful(earlier) if request.rerun_failed else Listed.all(earlier)
+    if (earlier.exit_code and not listed.ids) or (earlier.failed_itself and request.rerun_failed):
+        cause = earlier.reason.partition("\n")[0] or "it names no test as the cause"
+        note(f"every test runs, since more than a test failed in the earlier run: {cause}")
+        return None
+    mode = earlier.origin.flags.get("autotune", "tune") if earlier.origin else "tune"
+    if mode != request.autotune:
+        note(f"the earlier run had --autotune {mode}, so this one may use other configurations")
+    log.info("%s lists %d tests", listed.flag, len(listed.ids))
+    return listed
+
+
+def choose_by_changes(
+    ref: str, project: Project, setting: str, past: Mapping[str, HistoryEntry], note: Callable[[str], None]
+) -> Impact | None:
+    """``None`` means every test, and `note` is told why."""
+    try:
+        impact = impact_of(ref, project, setting, [test for test in past if past[test].failed])
+    except Doubt as doubt:
+        note(f"--changed runs everything, since {doubt}")
+        return None
+    for file, why in impact.affected.items():
+        log.info("--changed selects %s, as %s", file, why)
+    return impact
