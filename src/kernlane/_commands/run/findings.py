@@ -1,42 +1,27 @@
-"""Puts what the tests found into the run's results."""
+"""Works out what a run's results say beyond the verdicts themselves."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from kernlane._commands.run.origin import command_for
 from kernlane._model.ctest import is_ctest
-from kernlane._model.results import Outcome, Results
+from kernlane._model.results import Outcome, Results, Verdict
 from kernlane._plan import Plan
 from kernlane._state.journal import JournalState
 
 
-def with_findings(results: Results, tested: Results, account: JournalState, plan: Plan, began: float) -> Results:
-    """`results` are those from before the tests. Spans are counted from `began`, by ``time.monotonic``."""
+def annotated(tests: Iterable[Verdict], account: JournalState, plan: Plan, began: float) -> tuple[Verdict, ...]:
+    """Says why each ran, and how to reproduce a failure. Spans are counted from `began`, by ``time.monotonic``."""
     rootdir = plan.project.root / account.rootdir
-    tests = tuple(
+    return tuple(
         replace(
             test,
             spans=tuple(span.after(began) for span in test.spans),
             why=account.chosen.get(test.id, ""),
             command=command_for(test, plan.request, rootdir) if test.outcome.is_failure else "",
         )
-        for test in tested.tests
+        for test in tests
     )
-    results = replace(
-        results,
-        exit_code=tested.exit_code,
-        tests=tests,
-        reason=tested.reason,
-        failed_itself=tested.failed_itself,
-        left_out=account.left_out,
-        cases=account.cases,
-        rootdir=account.rootdir,
-        narrowed=plan.chooser is not None and plan.chooser.flag in account.left_out,
-        compile_ahead=plan.compiles_ahead,
-        native_modules=dict(sorted(account.native_modules)),
-        shard=results.shard and replace(results.shard, cut=" ".join(sorted(account.cuts)) or None),
-    )
-    return replace(results, notes=(*results.notes, *filter(None, account.notes), *_notes_on(plan, results)))
 
 
 def seconds_saved(results: Results, at_full_size: Mapping[str, float]) -> float | None:
@@ -48,7 +33,7 @@ def seconds_saved(results: Results, at_full_size: Mapping[str, float]) -> float 
     return round(before - sum(test.seconds for test in compared), 3)
 
 
-def _notes_on(plan: Plan, results: Results) -> list[str]:
+def notes_on(plan: Plan, results: Results) -> list[str]:
     applicable = {
         "no test's own process loaded a library of this build": (
             plan.libraries and not results.native_modules and not all(is_ctest(test.id) for test in results.tests)

@@ -18,7 +18,7 @@ from kernlane._commands.run.choosing_step import choose_by_changes, choose_from_
 from kernlane._commands.run.coverage_step import check_gate, report_coverage
 from kernlane._commands.run.ctest_step import CTestStep
 from kernlane._commands.run.dependency_step import makes_a_map, save_map
-from kernlane._commands.run.findings import seconds_saved, with_findings
+from kernlane._commands.run.findings import annotated, notes_on, seconds_saved
 from kernlane._commands.run.origin import describe_origin, with_untracked_files
 from kernlane._commands.run.supervise import run_tests
 from kernlane._commands.run.tuning_step import TuningStep
@@ -222,8 +222,21 @@ class _Run:
         tested, account = run_tests(plan, env, self._interruptions, measurement.absorb if measurement else lambda: None)
         self._interruptions.stop_clock()
         log.info("the tests ended: %d selected, and left out: %s", len(account.selected), account.left_out or "none")
-        tested = replace(tested, tests=tuple(tuning.explained(tested.tests)))
-        self.results = with_findings(self.results, tested, account, plan, self.began)
+        self._add(
+            exit_code=tested.exit_code,
+            tests=annotated(tuning.explained(tested.tests), account, plan, self.began),
+            reason=tested.reason,
+            failed_itself=tested.failed_itself,
+            left_out=account.left_out,
+            cases=account.cases,
+            rootdir=account.rootdir,
+            narrowed=plan.chooser is not None and plan.chooser.flag in account.left_out,
+            compile_ahead=plan.compiles_ahead,
+            native_modules=dict(sorted(account.native_modules)),
+        )
+        if self.results.shard:
+            self._add(shard=replace(self.results.shard, cut=" ".join(sorted(account.cuts)) or None))
+        self._note(*account.notes, *notes_on(plan, self.results))
         if built.stage:
             check_libraries(built.stage, account.native_modules)
         check_imports(self._project, built.stage, account.imported)
