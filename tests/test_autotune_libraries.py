@@ -90,6 +90,20 @@ def test_a_later_run_does_not_see_the_answers_of_an_earlier():
     assert torch.empty is before
 
 
+@pytest.mark.not_quick
+def test_a_default_device_holds_in_a_later_run_and_after_it():
+    import torch
+    from torch.utils import _device
+
+    from kernlane._plugin.tuning.fresh_memory import fresh_memory
+
+    _device._device_constructors.cache_clear()  # As in a process that has never had a default device.
+    with fresh_memory(), torch.device("meta"):
+        assert torch.empty(2).is_meta
+    with torch.device("meta"):
+        assert torch.empty(2).is_meta
+
+
 TUNED = """
     import torch, triton, triton.language as tl
 

@@ -27,6 +27,10 @@ def fresh_memory() -> Iterator[None]:
                 tensor.untyped_storage().fill_(0)
         return tensor
 
+    if torch:
+        # torch lists the functions that obey a default device when it first has one, and must not list the wrappers.
+        with torch.device("cpu"):
+            torch.empty(0)
     with Patches() as patches:
         for owner, _, name in (path.rpartition(".") for path in _ALLOCATORS if torch):
             patches.wrap(getattr(torch, owner) if owner else torch, name)(zeroed)
