@@ -76,7 +76,7 @@ def eventually(condition):
 
 def is_alive(pid):
     try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+        return psutil.Process(int(pid)).status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
     except psutil.NoSuchProcess:
         return False
 

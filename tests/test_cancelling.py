@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -103,3 +105,29 @@ def test_during_the_build(project, number):
     started.process.send_signal(number)
     eventually(lambda: not is_alive(compiler))
     assert started.finish().code == (2 if number == signal.SIGTERM else -number)
+
+
+def test_a_worker_that_is_leaving_already_finishes_its_exit_functions(project):
+    project.write(
+        test_b="""
+        import atexit, signal
+        from signal_box import *
+        def interrupted(): signal.raise_signal(signal.SIGINT); tell("finished")
+        def test_it(): atexit.register(interrupted)
+        """
+    )
+    project.run("test_b.py").expect(0)
+    assert project.told("finished")
+
+
+def test_a_process_that_is_interrupted_as_it_is_forked_leaves_quietly():
+    script = """if True:
+        import os, signal
+        from kernlane._os.processes import fork
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.register_at_fork(after_in_child=lambda: signal.raise_signal(signal.SIGINT))
+        print(os.waitstatus_to_exitcode(os.waitpid(fork(lambda: print("carried on")), 0)[1]))
+        print(signal.pthread_sigmask(signal.SIG_BLOCK, ()))
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert (done.stdout.split(), done.stderr) == (["2", "set()"], "")

@@ -103,7 +103,10 @@ def in_a_fork(check):
     return os.waitpid(pid, 0)[1] == 0
 
 def gone(pid):
-    return not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    try:
+        return psutil.Process(pid).status() in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+    except psutil.NoSuchProcess:
+        return True
 
 queries = Queries()
 """

@@ -147,13 +147,20 @@ def python_command(module: str, *args: str) -> list[str]:
 def fork(main: Callable[[], object]) -> int:
     """Call `main` in a new process that never returns into the caller's code."""
     flush_output()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # It is about threads, which the callers have looked at.
-        pid = os.fork()
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # An at-fork hook would print it, and go on.
+    pid = None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # It is about threads, which callers have looked at.
+            pid = os.fork()
+    finally:
+        if pid != 0:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     if pid:
         return pid
     code = ExitCode.INTERNAL_ERROR
     try:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         main()
         code = ExitCode.OK
     except KeyboardInterrupt:

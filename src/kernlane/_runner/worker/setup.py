@@ -1,6 +1,7 @@
 """Keeps a pytest process from doing what a run does once: the terminal, report files, the cache and ``--maxfail``."""
 
 import atexit
+import signal
 import sys
 import threading
 from collections.abc import Callable, Generator, Sequence
@@ -102,6 +103,7 @@ def run_backstage(link: Link, backstage: Backstage, plugins: Sequence[object]) -
 
 def run_exit_functions(*, joining: bool = True) -> None:
     """All of an ordinary exit but the teardown of the modules, which takes seconds once torch and CUDA are loaded."""
+    signal.signal(signal.SIGINT, lambda *_: None)  # The controller asks a process to leave with it, and this one is.
     if joining:
         threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
