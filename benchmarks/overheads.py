@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 from contest import KERNLANE, ONE_THREAD, PYTEST, Contender, Contest, in_turns
 
-from kernlane._coverage.lines import read_lcov
+from kernlane._coverage.formats.lcov import read_lcov
 from kernlane._os import host
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -100,7 +100,7 @@ def coverage(repeats: int) -> None:
 
 
 def covered(lcov: Path) -> set[tuple[str, int]]:
-    return {(name, line) for name, counts in read_lcov(lcov).items() for line, count in counts.items() if count}
+    return {(name, line) for name, file in read_lcov(lcov).items() for line, count in file.lines.items() if count}
 
 
 def build_in_place(kind: str, *defines: str) -> str:

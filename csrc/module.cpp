@@ -39,5 +39,6 @@ NB_MODULE(_native, module) {
   nb::exception<CudaError>(module, "CudaError", PyExc_RuntimeError);
   nb::class_<Function>(module, "Function")
       .def(nb::init<std::string, const nb::bytes&, int>(), "name"_a, "cubin"_a, "device"_a)
+      .def_prop_ro("module", &Function::module)
       .def("launch", &Function::launch, "arguments"_a, "blocks"_a, "threads"_a, "stream"_a, "workspace_bytes"_a);
 }

@@ -132,6 +132,13 @@ class Run:
     def covered(self):
         return {(name, line) for name, counts in self.lines.items() for line, count in counts.items() if count}
 
+    @property
+    def kernels(self):
+        return {entry["name"]: entry for entry in json.loads((self.out / "kernels.json").read_text())["kernels"]}
+
+    def kernel_lines(self, state):
+        return {(each["file"], line) for each in self.kernels.values() for line in each["lines"].get(state, ())}
+
     def expect(self, code, *phrases):
         assert self.code == code, self.output
         for phrase in phrases:
@@ -246,15 +253,15 @@ class Project:
     def log(self):
         return (self.told("log") or "").splitlines()
 
-    def marked_lines(self, marker):
-        """The lines of the project's sources that end in a comment with `marker`."""
-        sources = (path for path in self.root.rglob("*.*") if path.suffix in (".py", ".c", ".cpp", ".cu", ".h"))
+    def marked_lines(self, *markers):
+        """The lines of the project's sources that end in a comment with one of `markers`."""
+        sources = (path for path in self.root.rglob("*.*") if path.suffix in (".py", ".c", ".cpp", ".cu", ".cuh", ".h"))
         return {
             (str(path.relative_to(self.root)), number)
             for path in sources
             if ".kernlane" not in path.parts
             for number, line in enumerate(path.read_text().splitlines(), 1)
-            if line.endswith((f"# {marker}", f"// {marker}"))
+            if line.endswith(tuple(f"{sign} {marker}" for sign in ("#", "//") for marker in markers))
         }
 
     def close(self):

@@ -118,4 +118,4 @@ def test_what_is_measured_by_default(inline, measured, left_out):
     inline.write(dict.fromkeys([*measured, *left_out, *OTHERS], ""))
     (inline.root / "signal_box.py").unlink()
     scope = coverage_scope(load_project(inline.root), (), ())
-    assert {*filter(None, map(scope.name_of, scope.python_files())), *scope.native_files.values()} == set(measured)
+    assert {*scope.python_files(), *scope.native_files.values()} == set(measured)

@@ -55,9 +55,8 @@ Function::Function(std::string name, const nb::bytes& cubin, int device) : name_
   check(driver().retain_primary_context(&context_, driver_device), name_);
 
   const ContextScope scope(context_, name_);
-  Handle module = nullptr;
-  check(driver().load_module(&module, cubin.c_str()), name_);
-  check(driver().get_function(&function_, module, name_.c_str()), name_);
+  check(driver().load_module(&module_, cubin.c_str()), name_);
+  check(driver().get_function(&function_, module_, name_.c_str()), name_);
 }
 
 void Function::launch(const nb::tuple& arguments, unsigned blocks, unsigned threads, uintptr_t stream,

@@ -20,10 +20,14 @@ class Function {
   void launch(const nanobind::tuple& arguments, unsigned blocks, unsigned threads, uintptr_t stream,
               size_t workspace_bytes) const;
 
+  // The CUmodule, in which a tool can look the kernel's variables up.
+  uintptr_t module() const { return reinterpret_cast<uintptr_t>(module_); }
+
  private:
   std::string name_;
   int device_;
   Handle context_ = nullptr;
+  Handle module_ = nullptr;
   Handle function_ = nullptr;
 };
 

@@ -53,9 +53,18 @@ def device_test(options: Mapping[str, Any]) -> None:
         "lanes": "Lanes or --out folders, as a,b or repeated. By default, every lane that has coverage.",
         "out": "Where the merged reports go.",
         "fail_under": "Exit 12 if a smaller percentage of lines is covered.",
+        "patch": "List the lines changed since this commit that no test covered.",
+        "fail_under_patch": "Exit 12 if a smaller percentage of those lines is covered.",
     },
 )
-def coverage(_context: Context, lanes: list[str], out: str | None = None, fail_under: str | None = None) -> None:
+def coverage(
+    _context: Context,
+    lanes: list[str],
+    out: str | None = None,
+    fail_under: str | None = None,
+    patch: str | None = None,
+    fail_under_patch: str | None = None,
+) -> None:
     """Combine the results and coverage of several lanes."""
 
     def args(project: Project) -> list[str]:
@@ -69,19 +78,28 @@ def coverage(_context: Context, lanes: list[str], out: str | None = None, fail_u
         if not folders:
             raise UsageError(f"no lane in {outputs} has coverage. Run one with --coverage first.")
         options = {"out": os.path.relpath(merged), "coverage": True, "fail_under": fail_under}
+        options |= {"patch": patch, "fail_under_patch": fail_under_patch}
         return ["merge", *map(os.path.relpath, folders), *flags(options)]
 
     _call(args)
 
 
 @task(iterable=["folders"], auto_shortflags=False, help={"folders": "The runs' --out folders, as a,b or repeated."})
-def merge(_context: Context, folders: list[str], out: str | None = None, fail_under: str | None = None) -> None:
+def merge(
+    _context: Context,
+    folders: list[str],
+    out: str | None = None,
+    fail_under: str | None = None,
+    patch: str | None = None,
+    fail_under_patch: str | None = None,
+) -> None:
     """Join the results, history and coverage of several runs or shards. The folders may also follow `--`."""
     named = [*(name for entry in folders for name in entry.split(",")), *split_at_dashes(sys.argv)[1]]
 
     def args(project: Project) -> list[str]:
         merged = out or os.path.relpath(project.state / "out" / "merged")
-        return ["merge", *named, *flags({"out": merged, "fail_under": fail_under})]
+        options = {"out": merged, "fail_under": fail_under, "patch": patch, "fail_under_patch": fail_under_patch}
+        return ["merge", *named, *flags(options)]
 
     _call(args)
 

@@ -1,11 +1,13 @@
-"""Lets Kernlane compile these kernels with no GPU. `[tool.kernlane.compile]` names it, and nothing else imports it."""
+"""Lets Kernlane compile these kernels with no GPU, and measure them. Only `pyproject.toml` names this module."""
 
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kernlane import StandIn
-from refkernels import _autotune, _device, _nvcc, _sources
+import torch
+
+from kernlane import KernelCoverage, StandIn
+from refkernels import _autotune, _device, _native, _nvcc, _sources
 from refkernels._kernel import Kernel, Schedule
 
 
@@ -28,3 +30,28 @@ def attach(standin: StandIn) -> None:
         _original: object, kernel: Kernel, _model: str, _shape: Sequence[int], measure: Callable[[int], float]
     ) -> int:
         return min(range(len(kernel.schedules)), key=measure)
+
+
+def measure(kernels: KernelCoverage) -> None:
+    on_launch: dict[_native.Function, Callable[[], None]] = {}
+
+    @kernels.wrap(_nvcc, "compile_cubin")
+    def compile_with_probes(original: Callable[..., Path], source: Path, defines: Schedule, target: str) -> Path:
+        return kernels.compile_cuda(source, lambda file: original(file, defines, target))
+
+    @kernels.wrap(_device, "load")
+    def load(original: Callable[..., _native.Function], name: str, cubin: Path, device: torch.device) -> object:
+        function = original(name, cubin, device)
+        on_launch[function] = kernels.loaded(cubin, function.module, device.index)
+        return function
+
+    @kernels.wrap(_device, "launch")
+    def launch(original: Callable[..., None], function: _native.Function, *args: object, **kwargs: object) -> None:
+        if function in on_launch:
+            on_launch[function]()
+        original(function, *args, **kwargs)
+
+    @kernels.wrap(_autotune, "fastest_variant")
+    def try_out(original: Callable[..., int], *args: object) -> int:
+        with kernels.trial():
+            return original(*args)

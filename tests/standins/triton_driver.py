@@ -3,6 +3,7 @@
 Kernlane's own stand-in won't do for that: nothing that is timed on it is shared.
 """
 
+from ctypes import byref, c_void_p
 from types import SimpleNamespace
 
 import triton
@@ -47,6 +48,33 @@ class Driver(CudaDriver):
 
     def clear_cache(self, _cache):
         pass
+
+
+class Launching(Driver):
+    """It also passes modules and launches on to ``libcuda``, which must be the stand-in."""
+
+    def __init__(self):
+        import gpu
+
+        super().__init__()
+        self._gpu, self.utils.load_binary = gpu, self._load
+
+    def _load(self, _name, cubin, *_args):
+        self._gpu.start()
+        self._gpu.check(self._gpu.cuda.cuModuleLoadData(byref(module := c_void_p()), cubin))
+        return module.value, module.value, 32, 0, 256
+
+    def launcher_cls(self, source, metadata):
+        count_time = super().launcher_cls(source, metadata)
+
+        def launch(programs, _y, _z, _stream, function, *_args):
+            def call(_kernel, _blocks, *rest):
+                return self._gpu.cuda.cuLaunchKernel(c_void_p(function), programs, *rest)
+
+            self._gpu.check(self._gpu.launch(call=call))
+            count_time()
+
+        return launch
 
 
 triton.runtime.driver.set_active(Driver())

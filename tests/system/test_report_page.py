@@ -1,4 +1,4 @@
-"""``report.html`` in headless Chromium. `nox -s browser` runs these."""
+"""``report.html`` and the coverage's page in headless Chromium. `nox -s browser` runs these."""
 
 import re
 import shutil
@@ -6,6 +6,11 @@ import shutil
 import pytest
 
 from harness import needs
+from kernlane._coverage.formats import write_formats
+from kernlane._coverage.gaps import Gaps
+from kernlane._coverage.lines import FileCoverage, mark_kernels
+from kernlane._coverage.summary import summarise
+from kernlane._model.kernels import Kernel, State
 from kernlane._model.results import Outcome, Results, Span, Verdict
 from kernlane._reports.html import to_html
 
@@ -58,6 +63,30 @@ def test_a_real_run(project, page):
     expect(page.locator("#tests summary")).to_contain_text(["test_slow"])
     page.get_by_role("link", name="By file").click()
     expect(page.locator("body")).to_contain_text("lib.py")
+
+
+def test_the_coverage_tells_a_kernels_states_apart(page, tmp_path):
+    name = "a #b/100%.py"
+    (tmp_path / name).parent.mkdir()
+    (tmp_path / name).write_text("\n".join([MARKUP, *"bcdefg"]))
+    (tmp_path / "whole.py").write_text("x = 1")
+    files = {name: FileCoverage(dict.fromkeys(range(1, 8), 1) | {3: 0}, {(2, 0): 1, (2, 1): 0})}
+    files["whole.py"] = FileCoverage({1: 1})
+    mark_kernels(files, [Kernel("kernel", name, 3, dict(enumerate(State, 4)))])
+    write_formats(files, summarise(files, Gaps([MARKUP])), tmp_path, tmp_path / "coverage")
+    page.goto((tmp_path / "coverage/index.html").as_uri())
+    expect(page.locator("#gaps")).to_have_text(MARKUP)
+    expect(page.locator("#files a")).to_have_text([name, "whole.py"])
+    page.get_by_role("searchbox").fill("100%")
+    page.locator("#files a").click()
+    expect(page.locator("#lines td:nth-child(2)").first).to_have_text(MARKUP)
+    expect(page.locator("#lines td:last-child")).to_have_text(
+        ["", "1 of 2 branches", "missed", "never reached", "only compiled", "may have run", "ran on a device"]
+    )
+    colours = page.locator("#lines tr").evaluate_all("rows => rows.map(row => getComputedStyle(row).backgroundColor)")
+    assert len(set(colours[3:])) == 4
+    page.go_back()
+    expect(page.locator("#overview")).to_be_visible()
 
 
 def test_the_timeline_shows_each_kind_and_leads_to_its_test(page, tmp_path):

@@ -25,6 +25,10 @@ def _join_the_run() -> None:
         from kernlane._caching import routing
 
         routing.inherit(os.environ["KERNLANE_COMPILERS"])
+    if "KERNLANE_KERNELS" in os.environ:
+        from kernlane._kernels import boot as kernels
+
+        kernels.inherit(os.environ["KERNLANE_KERNELS"])
     if "KERNLANE_TUNING" in os.environ:  # Before the stand-in, whose changes to a JIT can be undone.
         from kernlane._tuning import boot
 

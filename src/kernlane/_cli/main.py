@@ -111,9 +111,11 @@ def _dispatch_plain(command: str, options: argparse.Namespace) -> int:
 
         return status(project, options.devices)
     if command == "merge":
+        from kernlane._commands.merge.coverage import CoverageOptions
         from kernlane._commands.merge.steps import merge
 
-        return merge(project, options.folders, options.out, coverage=options.coverage, fail_under=options.fail_under)
+        wanted = CoverageOptions(options.coverage, options.fail_under, options.patch, options.fail_under_patch)
+        return merge(project, options.folders, options.out, wanted)
     from kernlane._commands.clean import clean
 
     return clean(project, history=options.history)

@@ -1,27 +1,33 @@
 """``kernlane build``, and the build step of a run."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from kernlane._build.backends import backend_for
-from kernlane._build.backends.backend import Flavour
+from kernlane._build.backends.backend import Backend, Flavour
 from kernlane._build.builder import staged, was_built
 from kernlane._build.sources import native_sources
 from kernlane._build.stage import Stage
 from kernlane._config.settings import Project
 from kernlane._coverage import instrument
 from kernlane._coverage.instrument import InstrumentedBuild
+from kernlane._coverage.scope import coverage_scope
 from kernlane._model.errors import ExitCode, UsageError
 from kernlane._os.log import log
 from kernlane._os.signals import Interruptions
 from kernlane._util.text import say
+
+if TYPE_CHECKING:
+    from kernlane._kernels.cuda.overlay import Overlay
 
 
 @dataclass(frozen=True)
 class Built:
     stage: Stage | None = None
     instrumented: InstrumentedBuild | None = None
+    overlay: "Overlay | None" = None
 
     @property
     def libraries(self) -> tuple[str, ...]:
@@ -66,12 +72,28 @@ def building(project: Project, *, coverage: bool, rebuild: bool = True) -> Itera
         with staged(backend, Flavour(name), rebuild=rebuild) as stage:
             yield Built(stage)
     else:
-        instruments = instrument.prepare_instruments(project.state / "build")
-        flavour = Flavour(name, instrument.COMPILE_FLAGS, instruments.link_flags)
-        with staged(backend, flavour, rebuild=rebuild, records=instrument.records) as stage:
-            yield Built(
-                stage,
-                InstrumentedBuild(
-                    backend, stage.build_folder, stage.records, stage.compiler, instruments.hub, stage.made_at
-                ),
-            )
+        with ExitStack() as holding:
+            yield _build_for_coverage(backend, holding, rebuild=rebuild)
+
+
+def _build_for_coverage(backend: Backend, holding: ExitStack, *, rebuild: bool) -> Built:
+    instruments = instrument.prepare_instruments(backend.project.state / "build")
+    plain = Flavour("coverage", instrument.COMPILE_FLAGS, instruments.link_flags)
+
+    def build_as(flavour: Flavour) -> Stage:
+        return holding.enter_context(staged(backend, flavour, rebuild=rebuild, records=instrument.records))
+
+    overlay = _overlay_for(backend.project)
+    stage = overlay.build(plain, build_as) if overlay else build_as(plain)
+    made = InstrumentedBuild(backend, stage.build_folder, stage.records, stage.compiler, instruments.hub, stage.made_at)
+    return Built(stage, made, overlay)
+
+
+def _overlay_for(project: Project) -> "Overlay | None":
+    names = coverage_scope(project, (), ()).native_files.values() if project.settings.coverage.probes else ()
+    if not any(name.endswith((".cu", ".cuh")) for name in names):
+        return None
+    from kernlane._kernels.cuda.overlay import Overlay  # Other builds need not load the parser.
+    from kernlane._kernels.cuda.project import cuda_files
+
+    return Overlay(project, files) if (files := cuda_files(project.root, names)) else None

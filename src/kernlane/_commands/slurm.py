@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernlane._commands.command_log import command_log
+from kernlane._commands.merge.coverage import CoverageOptions
 from kernlane._commands.merge.steps import merge
 from kernlane._config import variants
 from kernlane._config.settings import Project
@@ -119,7 +120,7 @@ class _Array:
         if self._prefix:
             say(f"{self._prefix}merging its shards")
         folders = [self.folder_of(shard) for shard in self.shards]
-        return merge(self._project, folders, self._submission.out, coverage=False, fail_under=None)
+        return merge(self._project, folders, self._submission.out, CoverageOptions())
 
     def _settle(self, shard: int, state: str) -> None:
         """Failed tests are a result. A shard is lost if it has none, or if Slurm cut it short."""

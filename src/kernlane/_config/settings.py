@@ -50,6 +50,8 @@ class CoverageSettings:
     omit: Paths = Paths(())
     jit_caches: tuple[str, ...] = ()
     keep_jit_caches: bool = False
+    probes: bool = True
+    adapters: Mapping[str, Function] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

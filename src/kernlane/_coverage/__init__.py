@@ -1,1 +1,1 @@
-"""Line coverage of Python and C++: recorded by every process of a run, then merged into one report."""
+"""Coverage of Python, C++ and kernels: recorded by every process of a run, then merged into one report."""

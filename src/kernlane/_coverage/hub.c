@@ -13,11 +13,20 @@
 
 typedef void (*action)(void);
 
+/* The device code of one CUDA source. _kernels/cuda/fatbins.py reads these. */
+struct fatbin {
+    const void *start, *kernel;
+    void *(*function_of)(const void *kernel);
+    action owner;
+    struct fatbin *next;
+};
+
 struct member {
     action dump, reset;
     struct member *next;
 };
 
+struct fatbin *kernlane_fatbins;
 static struct member *members;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char root[PATH_MAX / 2];
@@ -85,6 +94,18 @@ void kernlane_leave(action dump) {
             break;
         }
     }
+    for (struct fatbin *each = kernlane_fatbins; each; each = each->next) {
+        if (each->owner == dump) each->start = NULL;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void kernlane_add_fatbin(action owner, const void *start, const void *kernel, void *(*function_of)(const void *)) {
+    struct fatbin *fatbin = malloc(sizeof *fatbin);
+    if (!fatbin) abort();
+    pthread_mutex_lock(&lock);
+    *fatbin = (struct fatbin){start, kernel, function_of, owner, kernlane_fatbins};
+    kernlane_fatbins = fatbin;
     pthread_mutex_unlock(&lock);
 }
 

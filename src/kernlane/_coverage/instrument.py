@@ -1,19 +1,13 @@
 """Instruments a build for gcov, with no edit to the project's files."""
 
-import hashlib
-import os
-import shlex
-import shutil
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernlane._build.backends.backend import Backend
-from kernlane._model.errors import BuildError, MissingError
-from kernlane._os.files import locked
+from kernlane._build.compilers.own_code import compile_own
 
-_HERE = Path(__file__).parent
-_SOURCES = ("hub.c", "shim.c")
+_HUB, _SHIM = "libkernlane_hub.so", "shim.o"
+_WRAPPED = ("_exit", "__cudaRegisterFatBinary", "__cudaRegisterFunction")
 
 COMPILE_FLAGS = ("--coverage", "-fprofile-update=atomic", "-O0", "-fno-lto", "-U_FORTIFY_SOURCE")
 """Without atomic updates, threads lose counts. Optimisation merges and drops lines, and fortifying needs it."""
@@ -33,44 +27,23 @@ class InstrumentedBuild:
 
 @dataclass(frozen=True)
 class Instruments:
-    """The compiled shim and hub. Their folder is named for their sources, so a new release relinks."""
+    """The compiled shim and hub."""
 
     folder: Path
 
     @property
     def hub(self) -> Path:
-        return self.folder / "libkernlane_hub.so"
-
-    @property
-    def shim(self) -> Path:
-        return self.folder / "shim.o"
+        return self.folder / _HUB
 
     @property
     def link_flags(self) -> tuple[str, ...]:
-        return "--coverage", str(self.shim), "-Wl,--wrap=_exit", "-ldl"
+        return "--coverage", str(self.folder / _SHIM), *(f"-Wl,--wrap={name}" for name in _WRAPPED), "-ldl"
 
 
 def prepare_instruments(parent: Path) -> Instruments:
-    digest = hashlib.sha256(b"".join((_HERE / name).read_bytes() for name in _SOURCES)).hexdigest()[:12]
-    instruments = Instruments(parent / f"gcov-{digest}")
-    instruments.folder.mkdir(parents=True, exist_ok=True)
-    with locked(instruments.folder):
-        if not (ready := instruments.folder / "ready").exists():
-            _compile("shim.c", instruments.shim, "-c")
-            _compile("hub.c", instruments.hub, "-shared", "-pthread")
-            ready.touch()
-    return instruments
-
-
-def _compile(source: str, output: Path, *flags: str) -> None:
-    compiler = shlex.split(os.environ.get("CC") or os.environ.get("CXX") or shutil.which("cc") or "c++")
-    command = [*compiler, "-x", "c", "-O2", "-fPIC", *flags, str(_HERE / source), "-o", str(output)]
-    try:
-        compiled = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except FileNotFoundError as error:
-        raise MissingError(f"C++ coverage needs a compiler, and {compiler[0]} was not found. Set CC.") from error
-    if compiled.returncode:
-        raise BuildError(f"`{shlex.join(command)}` failed:\n{compiled.stderr}")
+    here = Path(__file__).parent
+    outputs = {_SHIM: (here / "shim.c", "-c"), _HUB: (here / "hub.c", "-shared", "-pthread")}
+    return Instruments(compile_own(parent, "gcov", outputs))
 
 
 def records(backend: Backend, build_folder: Path) -> list[Path]:

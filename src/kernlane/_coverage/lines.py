@@ -1,51 +1,84 @@
-"""Covered lines by file: the one form that both languages are brought to, stored as ``lcov.info``."""
+"""The one form that the coverage of Python, C++ and kernels is brought to."""
 
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-from kernlane._model.errors import CoverageError
+from kernlane._model.kernels import Kernel, State
 from kernlane._model.results import LineTotals
 
-Lines = dict[str, dict[int, int]]
-"""How often each executable line ran, by path relative to the project. Python's counts are 0 or 1 for a run."""
+LANGUAGES = PYTHON, CPP, KERNELS = "Python", "C++", "Kernels"
 
 
-def add_lines(total: Lines, more: Lines) -> None:
-    for name, counts in more.items():
-        known = total.setdefault(name, {})
-        for line, count in counts.items():
-            known[line] = known.get(line, 0) + count
+@dataclass
+class FileCoverage:
+    lines: dict[int, int] = field(default_factory=dict)
+    """How often each executable line ran. For a run, only C++ has counts over 1."""
+    branches: dict[tuple[int, int], int] = field(default_factory=dict)
+    """How often each was taken, by its line and its number there."""
+    on_device: dict[int, State] = field(default_factory=dict)
+    """The kernels' statements. The uncertain ones are not in `lines`."""
+
+    def add(self, other: "FileCoverage") -> None:
+        for line, count in other.lines.items():
+            self.lines[line] = self.lines.get(line, 0) + count
+        for branch, count in other.branches.items():
+            self.branches[branch] = self.branches.get(branch, 0) + count
+
+    def branches_by_line(self) -> dict[int, LineTotals]:
+        counts: dict[int, list[int]] = {}
+        for (line, _), count in self.branches.items():
+            counts.setdefault(line, []).append(count)
+        return {line: totals_of(found) for line, found in counts.items()}
 
 
-def totals_by_language(lines: Lines) -> dict[str, LineTotals]:
-    counts: dict[str, list[int]] = {"Python": [], "C++": []}
-    for name, file in lines.items():
-        counts["Python" if name.endswith(".py") else "C++"] += file.values()
-    return {language: LineTotals(sum(map(bool, found)), len(found)) for language, found in counts.items() if found}
+Covered = dict[str, FileCoverage]
+"""By path from the project's root."""
 
 
-def to_lcov(lines: Lines) -> str:
-    """gcovr's writer gives absolute paths, which are of no use on another machine."""
-    records = []
-    for name, counts in sorted(lines.items()):
-        records += [f"SF:{name}", *(f"DA:{line},{count}" for line, count in sorted(counts.items()))]
-        records += [f"LF:{len(counts)}", f"LH:{sum(map(bool, counts.values()))}", "end_of_record"]
-    return "\n".join(["TN:", *records, ""])
+def add_coverage(total: Covered, more: Covered) -> None:
+    for name, file in more.items():
+        total.setdefault(name, FileCoverage()).add(file)
 
 
-def read_lcov(path: Path) -> Lines:
-    lines: Lines = {}
-    counts: dict[int, int] = {}
-    try:
-        text = path.read_text(encoding="utf-8", errors="surrogateescape")
-        if not text.rstrip().endswith("end_of_record"):
-            raise ValueError("it is cut short")
-        for record in text.splitlines():
-            kind, _, value = record.partition(":")
-            if kind == "SF":
-                counts = lines.setdefault(value, {})
-            elif kind == "DA":
-                line, count = map(int, value.split(",")[:2])
-                counts[line] = count
-    except (OSError, ValueError) as error:
-        raise CoverageError(f"{path} can't be read: {error}. Run that lane again.") from error
-    return lines
+def mark_kernels(files: Covered, kernels: Iterable[Kernel]) -> None:
+    """Make each kernel's lines count as run only if a device ran them. Lines that `files` lacks are excluded ones."""
+    for kernel in kernels:
+        file = files.get(kernel.file, FileCoverage())
+        for line, state in kernel.statements.items():
+            if line in file.lines or state is State.UNCERTAIN:
+                file.on_device[line] = state
+                file.lines[line] = int(state is State.RAN)
+            if state is State.UNCERTAIN:
+                del file.lines[line]
+    for file in files.values():
+        file.branches = {branch: count for branch, count in file.branches.items() if branch[0] not in file.on_device}
+
+
+def language_of(name: str, file: FileCoverage, line: int) -> str:
+    return KERNELS if line in file.on_device else PYTHON if name.endswith(".py") else CPP
+
+
+def totals_of(counts: Iterable[int]) -> LineTotals:
+    found = list(counts)
+    return LineTotals(sum(map(bool, found)), len(found))
+
+
+def lines_by_language(files: Covered) -> dict[str, LineTotals]:
+    return _by_language(
+        (language_of(name, file, line), count) for name, file in files.items() for line, count in file.lines.items()
+    )
+
+
+def branches_by_language(files: Covered) -> dict[str, LineTotals]:
+    return _by_language(
+        (language_of(name, file, line), count)
+        for name, file in files.items()
+        for (line, _), count in file.branches.items()
+    )
+
+
+def _by_language(counts: Iterator[tuple[str, int]]) -> dict[str, LineTotals]:
+    found: dict[str, list[int]] = {language: [] for language in LANGUAGES}
+    for language, count in counts:
+        found[language].append(count)
+    return {language: totals_of(each) for language, each in found.items() if each}

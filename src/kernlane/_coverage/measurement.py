@@ -8,7 +8,7 @@ from pathlib import Path
 from kernlane._config.settings import CoverageSettings
 from kernlane._coverage.gaps import Gaps, never_compiled
 from kernlane._coverage.instrument import InstrumentedBuild
-from kernlane._coverage.lines import Lines
+from kernlane._coverage.lines import Covered
 from kernlane._coverage.native import NativeCoverage
 from kernlane._coverage.objects import Objects
 from kernlane._coverage.scope import Scope
@@ -25,10 +25,11 @@ class Measurement:
     """`folder` is new for this run. `staged` leads from the files that tests import back to the project's."""
 
     def __init__(
-        self, folder: Path, scope: Scope, staged: Mapping[Path, Path], build: InstrumentedBuild | None
+        self, folder: Path, scope: Scope, staged: Mapping[Path, Path], build: InstrumentedBuild | None, *, branch: bool
     ) -> None:
         self._folder = folder
-        self._scope = scope.with_installed(staged.values())
+        self._branch = branch
+        self._scope = scope
         self._staged = staged
         self._build = build
         self._gaps = Gaps()
@@ -48,7 +49,7 @@ class Measurement:
         env = {name: value for name, value in inherited.items() if name not in stale}
         env["KERNLANE_COVERAGE"] = str(self._folder)
         traced = [self._scope.root] if for_a_map else self._scope.sources
-        env["COVERAGE_PROCESS_START"] = str(_write_settings(self._folder, [*traced, *stage]))
+        env["COVERAGE_PROCESS_START"] = str(_write_settings(self._folder, [*traced, *stage], self._branch))
         if self._build:
             env["KERNLANE_GCOV_HUB"] = str(self._build.hub)
             env["GCOV_PREFIX"] = str(self._folder / "gcda" / "direct")
@@ -61,18 +62,18 @@ class Measurement:
         if self._native:
             self._native.absorb()
 
-    def gather(self) -> tuple[Lines, Gaps]:
+    def gather(self) -> tuple[Covered, Gaps]:
         """The merged lines, and what they lack."""
         from kernlane._coverage import python  # It imports coverage.py, which would delay the start of every run.
 
-        lines = python.gather(self._folder, self._scope, self._staged, self._gaps)
+        files = python.gather(self._folder, self._scope, self._staged, self._gaps, branch=self._branch)
         if self._native:
-            lines |= self._native.gather(self._scope)
+            files |= self._native.gather(self._scope, branch=self._branch)
         else:
             self._gaps.unmeasured |= never_compiled(self._scope.native_files.values(), has_a_build=False)
         for word in (self._folder / "unsaved").iterdir():
             self._gaps.losses.append(word.read_text(encoding="utf-8") or f"the lines of process {word.name} are lost")
-        return lines, self._gaps
+        return files, self._gaps
 
     def dependencies(self, files: Collection[str]) -> dict[str, list[str]]:
         """After `gather`: for each test file that had processes of its own, which of the project's `files` it needs."""
@@ -80,7 +81,7 @@ class Measurement:
         return mapping.gather(self._folder / "reads", self._scope.root, files, self._staged, native)
 
 
-def _write_settings(folder: Path, measured: Iterable[Path]) -> Path:
+def _write_settings(folder: Path, measured: Iterable[Path], branch: bool) -> Path:
     """coverage.py's settings for recording.
 
     Its ``fork`` patch would lose the rest of the function that forks, and its ``execv`` patch would force these
@@ -89,6 +90,7 @@ def _write_settings(folder: Path, measured: Iterable[Path]) -> Path:
     patterns = (re.sub(r"[][*?$,]", "?", str(path)) + ("/*" if path.is_dir() else "") for path in measured)
     settings = {
         "data_file": str(folder / "python" / "data").replace("$", "$$"),
+        "branch": str(branch),
         "parallel": "true",
         "sigterm": "true",
         "patch": "_exit",

@@ -1,5 +1,6 @@
 """Gathers the C++ lines from the count files that the hub wrote."""
 
+import functools
 import json
 import os
 import re
@@ -10,20 +11,24 @@ from collections import defaultdict
 from pathlib import Path
 
 from kernlane._coverage.audit import Audit
+from kernlane._coverage.branches import gcc_branches, has_a_decision
 from kernlane._coverage.gaps import Gaps
 from kernlane._coverage.gcda import Counts
 from kernlane._coverage.gcovr import run_gcovr
 from kernlane._coverage.instrument import InstrumentedBuild
-from kernlane._coverage.lines import Lines, add_lines
+from kernlane._coverage.lines import Covered, FileCoverage
 from kernlane._coverage.scope import Scope
 from kernlane._impact.reads import SHARED
 from kernlane._model.errors import MissingError
 from kernlane._os import host
-from kernlane._os.files import remove
+from kernlane._os.files import remove, text_of
 
 NO_COUNTS = "no C++ counts arrived: the tests ran none of this build's native code"
 _IMPOSSIBLE = "its counts can't be true, as after a longjmp or a write to stray memory"
 _NEGATIVE_HITS = re.compile(r"^(?:\(WARNING\) )?(.+?):\d+: Ignoring negative hits in: +(?!branch|call)", re.MULTILINE)
+
+_Branches = tuple[str, int, list[int]]
+"""A file, a line, and how often each of its branches was taken."""
 
 
 class NativeCoverage:
@@ -48,7 +53,7 @@ class NativeCoverage:
             self._absorb(flush, flush.name.partition(".")[0].rpartition("-")[2])
             remove(flush)
 
-    def gather(self, scope: Scope) -> Lines:
+    def gather(self, scope: Scope, *, branch: bool) -> Covered:
         self.absorb()
         self._absorb(self._flushes / "direct", SHARED)
         for flush in self._flushes.glob("*.part"):
@@ -56,7 +61,7 @@ class NativeCoverage:
         if self._notes and not self._counts:
             self._gaps.losses.append(NO_COUNTS)
         audit = Audit(self.build, scope)
-        lines, negative = self._read_with_gcovr(scope, audit) if self._notes else ({}, [])
+        files, negative = self._read_with_gcovr(scope, audit, branch) if self._notes else ({}, [])
         sources = {
             each.with_suffix(".gcno"): source for each, source in self.build.backend.objects(self.build.folder).items()
         }
@@ -64,10 +69,10 @@ class NativeCoverage:
             *negative,
             *(sources[path] for note in self._impossible if (path := self.build.folder / note) in sources),
         )
-        self._gaps.unmeasured |= audit.unmeasured(lines) | dict.fromkeys(
+        self._gaps.unmeasured |= audit.unmeasured(files) | dict.fromkeys(
             filter(None, map(audit.name_of, doubtful)), _IMPOSSIBLE
         )
-        return {name: counts for name, counts in lines.items() if counts}
+        return {name: file for name, file in files.items() if file.lines}
 
     def _absorb(self, flush: Path, owner: str) -> None:
         folder = flush / self.build.folder.relative_to("/")
@@ -88,7 +93,7 @@ class NativeCoverage:
             except ValueError as error:
                 self._gaps.losses.append(f"a count file for {note.with_suffix('')} is left out: {error}")
 
-    def _read_with_gcovr(self, scope: Scope, audit: Audit) -> tuple[Lines, list[str]]:
+    def _read_with_gcovr(self, scope: Scope, audit: Audit, branch: bool) -> tuple[Covered, list[str]]:
         """The lines, and the files in which gcov has worked out a count below zero."""
         self._work.mkdir()
         for number, note in enumerate(note for note in self._notes if audit.concerns(self.build.records / note)):
@@ -109,14 +114,28 @@ class NativeCoverage:
             "--gcov-ignore-parse-errors=negative_hits.warn",
             *("--json", str(report), str(self._work)),
         )
-        lines: Lines = {}
+        files: Covered = {}
+        branches: list[_Branches] = []
         for file in json.loads(report.read_bytes())["files"]:
             if name := audit.name_of(file["file"]):
-                lines.setdefault(name, {})
-                for line in file["lines"]:
+                total = files.setdefault(name, FileCoverage())
+                for line in file["lines"]:  # A template has one for each of its instances.
                     if not line.get("gcovr/excluded"):
-                        add_lines(lines, {name: {line["line_number"]: line["count"]}})
-        return lines, _NEGATIVE_HITS.findall(said)
+                        total.add(FileCoverage({line["line_number"]: line["count"]}))
+                        taken = [each["count"] for each in line["branches"] if not each.get("gcovr/excluded")]
+                        branches += [(name, line["line_number"], taken)] if taken else ()
+        if branch:
+            self._add_branches(files, branches, scope.root, audit)
+        return files, _NEGATIVE_HITS.findall(said)
+
+    def _add_branches(self, files: Covered, gcovrs: list[_Branches], root: Path, audit: Audit) -> None:
+        """gcovr has applied the markers that exclude branches. Only GCC's own report tells the exceptions' apart."""
+        source_of = functools.cache(lambda name: text_of(root / name).split("\n"))
+        wanted = {(name, line) for name, line, _ in gcovrs if has_a_decision(source_of(name), line)}
+        gccs = ((audit.name_of(path) or "", line, each) for path, line, each in gcc_branches(self._gcov, self._work))
+        for name, line, counts in gcovrs if any("llvm-cov" in word for word in self._gcov) else gccs:
+            if (name, line) in wanted:
+                files[name].add(FileCoverage(branches={(line, number): each for number, each in enumerate(counts)}))
 
 
 def gcov_for(compiler: str) -> list[str]:

@@ -16,17 +16,18 @@ from typing import TYPE_CHECKING, Any
 
 from kernlane._coverage import sigterm
 from kernlane._impact.reads import Reads
+from kernlane._kernels import boot as kernels
 from kernlane._util import unmocked
 
 if TYPE_CHECKING:
-    from coverage import Coverage
+    from coverage import Coverage, CoverageData
 
 
 class _Recorder:
     def __init__(self, folder: Path, tracer: "Coverage") -> None:
         self._folder = folder
         self._tracer = tracer
-        self._logged: dict[str, set[int]] = {}
+        self._logged: dict[str, set[Any]] = {}
         self.reads = Reads(folder / "reads", os.environ.get("KERNLANE_ROOT", "/"))
         hub = os.environ.get("KERNLANE_GCOV_HUB")
         self._hub = ctypes.CDLL(hub) if hub else None
@@ -48,6 +49,7 @@ class _Recorder:
     def save(self) -> None:
         with sigterm.deferred():
             self._flush()
+            kernels.save()
             with suppress(FileNotFoundError):
                 unmocked.os.unlink(self._unsaved())
 
@@ -75,7 +77,7 @@ class _Recorder:
         new = {}
         for file in (files := data.measured_files()):
             logged = self._logged.setdefault(file, set())
-            if ran := set(data.lines(file) or ()):
+            if ran := traced_in(data, file):
                 self.reads.note_lines_in(file)
             if lines := ran - logged:
                 new[file] = sorted(lines)
@@ -91,6 +93,11 @@ class _Recorder:
 
 
 _recorder: _Recorder | None = None
+
+
+def traced_in(data: "CoverageData", file: str) -> set[Any]:
+    """The lines that ran, or with ``--branch``, each step from one line to another."""
+    return set((data.arcs(file) if data.has_arcs() else data.lines(file)) or ())
 
 
 def start(folder: str) -> None:
@@ -146,7 +153,7 @@ def note_plugin(plugin: ModuleType) -> None:
 
 @contextmanager
 def saved(activity: str) -> Iterator[None]:
-    """Put what ran up to the end of the block, in both languages, beyond the reach of a later crash."""
+    """Put what ran up to the end of the block, in every language, beyond the reach of a later crash."""
     if _recorder:
         _recorder.begin(activity)
     tracer = sys.gettrace()

@@ -55,8 +55,11 @@ class Scope:
             return self
         return replace(self, products=self.products.union(file for file in files if file.suffix == ".py"))
 
-    def python_files(self) -> Iterator[Path]:
-        """Those that no test imports too."""
+    def python_files(self) -> dict[str, Path]:
+        """By name. Those that no test imports too."""
+        return {name: path for path in self._python_paths() if (name := self.name_of(path))}
+
+    def _python_paths(self) -> Iterator[Path]:
         for source in self.sources:
             if source.suffix == ".py":
                 yield source

@@ -46,7 +46,7 @@ def impact_of(ref: str, project: Project, setting: str, failed: Collection[str])
     try:
         if git.git(root, "rev-parse", "--is-shallow-repository") == "true":
             raise Doubt("the clone is shallow. Fetch its whole history")
-        changed = git.differing(root, git.git(root, "merge-base", "--end-of-options", ref, "HEAD"))
+        changed = git.differing(root, git.fork_point(root, ref))
     except git.GitError as error:
         raise Doubt(f"git can't compare with {ref!r}: {error}") from error
     dependencies = _current_map(project, setting, changed)

@@ -71,6 +71,8 @@ class Jit:
     """``module:function``, which attaches the library to the stand-in."""
     tuning_adapter: str | None = None
     """``module:function``, which hooks the library's autotuner and its cache, in every process of a run."""
+    coverage_adapter: str | None = None
+    """``module:function``, which reports what the library compiles and launches."""
     slow_constants: tuple[tuple[str, str], ...] = ()
     """Each is a module, and its function of no arguments whose result depends only on the library's own files."""
     settings: Callable[[ModuleType], Iterable[Setting]] | None = None

@@ -30,6 +30,7 @@ TILELANG = Jit(
     compile_functions={"tilelang.jit.kernel": "JITKernel._compile_and_create_adapter"},
     queries=_QUERIES,
     adapter="kernlane._standin.adapters.tilelang:attach",
+    coverage_adapter="kernlane._kernels.adapters.tilelang:attach",
     tuning_adapter="kernlane._tuning.adapters.tilelang:attach",
     settings=_settings,
 )

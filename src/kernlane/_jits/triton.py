@@ -25,6 +25,7 @@ TRITON = Jit(
     compile_functions={"triton.compiler": "compile"},
     queries=_QUERIES,
     adapter="kernlane._standin.adapters.triton:attach",
+    coverage_adapter="kernlane._kernels.adapters.triton:attach",
     tuning_adapter="kernlane._tuning.adapters.triton:attach",
     # Triton otherwise hashes its own files for half a second at each process's first launch. The function has moved.
     slow_constants=(("triton.runtime.cache", "triton_key"), ("triton.compiler.compiler", "triton_key")),

@@ -18,6 +18,7 @@ from kernlane._model.values import Value, number, one_of
 DEFAULT_TIMEOUT = 600.0
 FEWEST_ROUNDS = 5
 SIZES = ("small", "full")
+NO_PATCH = "--fail-under-patch has no changed lines to apply to. Add --patch REF, as in --patch origin/main."
 
 Runner = Literal["pool", "xdist"]
 Isolate = Literal["none", "file", "test"]
@@ -72,7 +73,7 @@ class RunRequest:
         Trait.SHARDS_AGREE,
         default=0,
     )
-    coverage: bool = switch("Measure Python and C++ lines.", Trait.IN_REPRO, Trait.SHARDS_AGREE)
+    coverage: bool = switch("Measure the lines of Python, C++ and kernels.", Trait.IN_REPRO, Trait.SHARDS_AGREE)
     coverage_sources: tuple[str, ...] = flag(
         values.NAMES,
         "Measure these paths of the project.",
@@ -165,6 +166,22 @@ class RunRequest:
         Trait.SHARDS_AGREE,
         default="tune",
     )
+    branch: bool = switch(
+        "Also measure the [branches](coverage.md#branches) of Python and C++.",
+        Trait.NEEDS_COVERAGE,
+        Trait.IN_REPRO,
+        Trait.SHARDS_AGREE,
+    )
+    patch: str | None = flag(
+        values.REVISION,
+        "List the [lines changed since REF](coverage.md#the-lines-that-you-changed) that no test covered.",
+        Trait.NEEDS_COVERAGE,
+        Trait.IN_REPRO,
+        Trait.SHARDS_AGREE,
+    )
+    fail_under_patch: float | None = flag(
+        values.PERCENT, "Exit 12 if fewer of the lines of `--patch` are covered.", Trait.NEEDS_COVERAGE, Trait.IN_REPRO
+    )
     pytest_args: tuple[str, ...] = ()
 
     def given(self, traits: Trait) -> list[str]:
@@ -197,6 +214,8 @@ class RunRequest:
             raise UsageError(f"{choosers[0]} and {choosers[1]} each choose the tests. Drop one of the two.")
         if not self.coverage and (idle := self.given(Trait.NEEDS_COVERAGE)):
             raise UsageError(f"{idle[0]} has no coverage to apply to. Add --coverage.")
+        if self.fail_under_patch is not None and not self.patch:
+            raise UsageError(NO_PATCH)
 
 
 def given_in(fields: Mapping[str, object], traits: Trait) -> list[str]:

@@ -189,6 +189,30 @@ class LineTotals:
 
 
 @dataclass(frozen=True)
+class MissedLine:
+    file: str
+    line: int
+    language: str
+    state: str | None = None
+    """Of a kernel's line: ``compiled`` or ``unreached``."""
+
+
+@dataclass(frozen=True)
+class PatchCoverage:
+    """Of the measured lines that have changed since `ref`."""
+
+    ref: str
+    totals: LineTotals
+    missed: tuple[MissedLine, ...] = ()
+    unmeasured: tuple[str, ...] = ()
+    """The changed files that the coverage lacks, or has wrong."""
+    uncertain_lines: int = 0
+
+    def misses(self, gate: float) -> bool:
+        return bool(gate and self.unmeasured) or (bool(self.totals.total) and self.totals.percent < gate)
+
+
+@dataclass(frozen=True)
 class CoverageSummary:
     """Totals by language, and the data that was lost or damaged."""
 
@@ -196,11 +220,21 @@ class CoverageSummary:
     gaps: tuple[str, ...] = ()
     unmeasured: Mapping[str, str] = field(default_factory=dict)
     """The reason for each file in scope that the totals lack, or have wrong. `gaps` names them too."""
+    branches: Mapping[str, LineTotals] = field(default_factory=dict)
+    kernels_compiled: LineTotals | None = None
+    """The kernels' lines that were compiled, whether or not they then ran."""
+    uncertain_lines: int = 0
+    """Of kernels that ran without probes. They are not in `languages`."""
+    least_covered: Mapping[str, LineTotals] = field(default_factory=dict)
+    patch: PatchCoverage | None = None
 
     @property
     def overall(self) -> LineTotals:
         parts = self.languages.values()
         return LineTotals(sum(part.covered for part in parts), sum(part.total for part in parts))
+
+    def misses(self, gate: float) -> bool:
+        return bool(gate and self.unmeasured) or self.overall.percent < gate
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,11 @@ def top_of(root: Path) -> Path:
     return Path(git(root, "rev-parse", "--show-toplevel"))
 
 
+def fork_point(root: Path, ref: str) -> str:
+    """The commit at which this branch left `ref`."""
+    return git(root, "merge-base", "--end-of-options", ref, "HEAD")
+
+
 def digest_of_edits(root: Path) -> str:
     """Of the uncommitted changes to tracked files, or empty if there are none."""
     edits = git(root, "diff-index", "--patch", "--full-index", "HEAD", "--")

@@ -13,7 +13,7 @@ from kernlane._reports.junit import to_junit
 from kernlane._reports.markdown import to_markdown
 from kernlane._state.results_file import results_to_json
 
-_REPORTS = ("results.json", "junit.xml", "summary.md", "report.html", "dependencies.json")
+_REPORTS = ("results.json", "junit.xml", "summary.md", "report.html", "dependencies.json", "kernels.json")
 
 
 def prepare_folder(out: Path, names: Sequence[str] = _REPORTS, *, coverage: bool = True) -> None:

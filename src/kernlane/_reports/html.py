@@ -1,12 +1,9 @@
 """``report.html``: one file that works offline. Its script shows all that came from tests as text."""
 
-import base64
-import hashlib
-import json
-from importlib.resources import files
-
 from kernlane._model.results import Results, Verdict
 from kernlane._reports.advice import advise
+from kernlane._reports.coverage import describe_coverage
+from kernlane._reports.page import fill_page
 from kernlane._reports.time_split import split_time
 from kernlane._reports.wording import (
     describe_checked_configs,
@@ -16,7 +13,6 @@ from kernlane._reports.wording import (
     describe_leaks,
     describe_parallel_failures,
     describe_savings,
-    describe_totals,
     describe_unchecked_configs,
 )
 from kernlane._util.text import clip, printable
@@ -27,19 +23,7 @@ _LONGEST_TEXT = 32 * 1024
 
 
 def to_html(results: Results) -> str:
-    page, style, script = (
-        files(__package__).joinpath(f"report.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    )
-    data = json.dumps(_data(results), separators=(",", ":")).replace("<", "\\u003c")
-    parts = {
-        "{digest}": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "{style}": style,
-        "{script}": script,
-    }
-    head, _, tail = page.partition("{data}")
-    for name, text in parts.items():
-        head, tail = head.replace(name, text), tail.replace(name, text)
-    return head + data + tail
+    return fill_page(__package__, "report", _data(results))
 
 
 def _data(results: Results) -> dict[str, object]:
@@ -55,7 +39,6 @@ def _data(results: Results) -> dict[str, object]:
         origin and origin.commit and f"commit {origin.commit[:12]}",
         *results.devices,
     ]
-    totals = {**coverage.languages, "All": coverage.overall} if coverage else {}
     notes = [f"Wrong configuration: {line}" for line in describe_faulty_configs(results)]
     notes += (f"Not checked: {line}" for line in describe_unchecked_configs(results))
     notes += (f"Fails only in parallel: {line}" for line in describe_parallel_failures(results))
@@ -74,7 +57,9 @@ def _data(results: Results) -> dict[str, object]:
         "split": split_time(results),
         "advice": advise(results),
         "notes": list(map(printable, notes)),
-        "coverage": [f"{name}: {describe_totals(part)}" for name, part in totals.items()],
+        "coverage": [printable(f"{name}: {figure}") for name, figure in describe_coverage(coverage)]
+        if coverage
+        else [],
         "counts": {outcome.value: count for outcome, count in results.counts().items()},
         "tests": [_test(test, limit) for test in sorted(results.tests, key=lambda test: not test.outcome.is_failure)],
     }

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from kernlane._model.results import CoverageSummary, Results, Verdict
 from kernlane._reports.advice import advise
+from kernlane._reports.coverage import describe_coverage, describe_least_covered, describe_missed_lines
 from kernlane._reports.markup import block, code
 from kernlane._reports.wording import (
     describe_checked_configs,
@@ -19,7 +20,6 @@ from kernlane._reports.wording import (
     describe_savings,
     describe_split,
     describe_time,
-    describe_totals,
     describe_unchecked_configs,
 )
 from kernlane._util.text import plural
@@ -84,11 +84,14 @@ def _slowest_functions(results: Results) -> list[str]:
 
 
 def _coverage(coverage: CoverageSummary) -> str:
-    totals = [
-        f"- {name}: {describe_totals(part)}" for name, part in {**coverage.languages, "All": coverage.overall}.items()
-    ]
-    gaps = _section("Missing from the coverage", [f"- {code(gap)}" for gap in coverage.gaps])
-    return f"{_section('Coverage', totals)}\n\n{gaps}"
+    totals = [f"- {name}: {code(text) if name == 'Patch' else text}" for name, text in describe_coverage(coverage)]
+    lists = {
+        "Changed lines that no test covered": describe_missed_lines(coverage),
+        "Least covered files": describe_least_covered(coverage),
+        "Missing from the coverage": coverage.gaps,
+    }
+    sections = (_section(title, [f"- {code(line)}" for line in lines]) for title, lines in lists.items() if lines)
+    return "\n\n".join([_section("Coverage", totals), *sections])
 
 
 def _section(title: str, entries: Sequence[str]) -> str:

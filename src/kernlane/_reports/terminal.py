@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernlane._model.results import Results
+from kernlane._model.results import CoverageSummary, Results
 from kernlane._reports.advice import advise_on_tuning
+from kernlane._reports.coverage import describe_coverage, describe_least_covered, describe_missed_lines, kind_of
 from kernlane._reports.wording import (
     describe_checked_configs,
     describe_choices,
@@ -18,12 +19,13 @@ from kernlane._reports.wording import (
     describe_savings,
     describe_split,
     describe_time,
-    describe_totals,
     describe_unchecked_configs,
 )
 from kernlane._util.text import print_error, printable, say
 
 _MOST_LINES = 10
+_LEAST_COVERED = 5
+_MOST_MISSED_LINES = 50
 
 
 def print_summary(results: Results, out: Path) -> None:
@@ -45,9 +47,7 @@ def print_summary(results: Results, out: Path) -> None:
         say(f"over all tests: {time}")
     _say_some("advice", advise_on_tuning(results))
     if results.coverage:
-        _say_some("missing from the coverage", results.coverage.gaps)
-        for name, totals in {**results.coverage.languages, "total": results.coverage.overall}.items():
-            say(f"coverage: {name:<6} {describe_totals(totals)}")
+        _print_coverage(results.coverage)
     for command in dict.fromkeys(test.command for test in results.tests if test.command):
         say(f"to reproduce: {command}".replace("\n", "\\n"))
     if results.reason and not results.exit_code:
@@ -57,30 +57,49 @@ def print_summary(results: Results, out: Path) -> None:
         print_error(results.reason)
 
 
-def print_annotations(results: Results, root: Path) -> None:
-    """Workflow commands, with which GitHub Actions shows each failure at its line. Its paths start at the checkout."""
-    checkout = os.environ.get("GITHUB_WORKSPACE", root)
+def _print_coverage(coverage: CoverageSummary) -> None:
+    _say_some("missing from the coverage", coverage.gaps)
+    for line in describe_least_covered(coverage)[:_LEAST_COVERED]:
+        say(f"least covered: {line}")
+    _say_some("changed and not covered", describe_missed_lines(coverage), _MOST_MISSED_LINES)
+    for name, figure in describe_coverage(coverage, "total"):
+        say(f"coverage: {name:<6} {figure}")
+
+
+def annotate_failures(results: Results, root: Path) -> None:
     for test in results.tests:
         if test.failed_at and test.outcome.is_failure:
             file, line = test.failed_at
-            place = {
-                "file": os.path.relpath(root / results.rootdir / file, checkout),
-                "line": line,
-                "title": f"{test.outcome.value}: {test.key}",
-            }
-            properties = ",".join(f"{name}={_escaped(str(value), ':,')}" for name, value in place.items())
-            print(f"::error {properties}::{_escaped(f'{test.headline}{os.linesep}{test.command}')}", flush=True)
+            title, text = f"{test.outcome.value}: {test.key}", f"{test.headline}{os.linesep}{test.command}"
+            _annotate("error", root, Path(results.rootdir, file), line, title, text)
+
+
+def annotate_missed_lines(results: Results, root: Path) -> None:
+    patch = results.coverage and results.coverage.patch
+    for each in patch.missed[:_MOST_MISSED_LINES] if patch else ():
+        text = f"No test covers {each.file}:{each.line} ({kind_of(each)})."
+        _annotate("warning", root, Path(each.file), each.line, "Changed and not covered", text)
+
+
+def _annotate(level: str, root: Path, file: Path, line: int, title: str, text: str) -> None:
+    """A workflow command, with which GitHub Actions shows `text` at that line. Its paths start at the checkout."""
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        name = os.path.relpath(root / file, os.environ.get("GITHUB_WORKSPACE", root))
+        print(
+            f"::{level} file={_escaped(name, ':,')},line={line},title={_escaped(title, ':,')}::{_escaped(text)}",
+            flush=True,
+        )
 
 
 def _escaped(text: str, also: str = "") -> str:
     return "".join(f"%{ord(each):02X}" if each in f"%\n{also}" else each for each in printable(text))
 
 
-def _say_some(label: str, lines: Sequence[str]) -> None:
-    for line in lines[:_MOST_LINES]:
+def _say_some(label: str, lines: Sequence[str], most: int = _MOST_LINES) -> None:
+    for line in lines[:most]:
         say(f"{label}: {line}")
-    if len(lines) > _MOST_LINES:
-        say(f"{label}: {len(lines) - _MOST_LINES} more are in results.json")
+    if len(lines) > most:
+        say(f"{label}: {len(lines) - most} more are in results.json")
 
 
 def nearby(path: Path) -> str:

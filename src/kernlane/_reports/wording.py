@@ -1,9 +1,8 @@
 """Phrases that several reports share."""
 
-import math
 from collections import Counter
 
-from kernlane._model.results import IN_ORDER, LineTotals, Outcome, Results, Verdict, file_of
+from kernlane._model.results import IN_ORDER, Outcome, Results, Verdict, file_of
 from kernlane._model.units import format_bytes
 from kernlane._reports.time_split import split_time
 from kernlane._util.text import gist, plural
@@ -100,11 +99,6 @@ def describe_unchecked_configs(results: Results) -> list[str]:
 
 def describe_split(results: Results) -> str:
     return ", ".join(f"{seconds:.1f} s {part}" for part, seconds in split_time(results).items())
-
-
-def describe_totals(totals: LineTotals) -> str:
-    """Rounded down, so that a figure below a gate never reads as if it met it."""
-    return f"{math.floor(totals.percent * 10 + 1e-9) / 10:.1f}% ({totals.covered} of {totals.total} lines)"
 
 
 def describe_time(results: Results) -> str | None:

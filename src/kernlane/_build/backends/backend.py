@@ -2,7 +2,8 @@
 
 import abc
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernlane._build.log import BuildLog
@@ -20,6 +21,8 @@ class Flavour:
     compile_flags: tuple[str, ...] = ()
     """For the host compiler, in every C, C++ and CUDA compilation. They come after the project's own flags."""
     link_flags: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """For the build's environment. A change to these alone rebuilds nothing."""
 
 
 class Backend(abc.ABC):

@@ -112,7 +112,7 @@ class Configuration:
     def __init__(self, project: Project, flavour: Flavour, folder: Path) -> None:
         self.source = project.root / project.settings.build.source
         self.build_type = project.settings.build.type
-        self.env = _environment()
+        self.env = {**_environment(), **flavour.variables}
         self.defines = {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON", **defines_of(project)}
         self._folder = folder
         self._stamp = folder / "kernlane-settings.json"

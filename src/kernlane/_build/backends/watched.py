@@ -27,7 +27,7 @@ class WatchedBackend(Backend):
         self.prepare(folder, log)
         compilers = Compilers(folder)
         compilers.discard_stale()
-        env = compilers.install(flavour, {**os.environ, "PATH": host.search_path()})
+        env = compilers.install(flavour, {**os.environ, **flavour.variables, "PATH": host.search_path()})
         self.run(folder, destination, env, log)
         if failed := [path for path in compilers.failures() if self._is_a_product(path, folder, destination)]:
             # A setup.py may fall back on plain Python, and the tests of the native code would then skip.

@@ -26,13 +26,20 @@ def failures_in(lanes: Sequence[Runs]) -> Iterator[tuple[int, str]]:
 
 def missed_only_its_gate(run: Results) -> bool:
     """A whole run's own coverage gate is not the merge's. A suite may give the same code for reasons of its own."""
-    gate = run.origin.flags.get("fail_under") if run.origin and not run.shard else None
-    is_under = (
-        run.coverage
-        and isinstance(gate, int | float)
-        and (run.coverage.overall.percent < gate or run.coverage.unmeasured)
+    if run.exit_code != ExitCode.GATE_MISSED or run.shard or not (coverage := run.coverage):
+        return False
+    gates = zip((coverage, coverage.patch), gates_of(run), strict=True)
+    return any(figure and gate is not None and figure.misses(gate) for figure, gate in gates)
+
+
+def gates_of(run: Results) -> tuple[float | None, float | None]:
+    """Its ``--fail-under`` and its ``--fail-under-patch``."""
+    flags = run.origin.flags if run.origin else {}
+    whole, patch = (
+        gate if isinstance(gate := flags.get(name), int | float) else None
+        for name in ("fail_under", "fail_under_patch")
     )
-    return run.exit_code == ExitCode.GATE_MISSED and bool(is_under)
+    return whole, patch
 
 
 def failed_beyond_its_tests(run: Results) -> bool:

@@ -7,6 +7,7 @@ from kernlane._build.imports import describe_imports
 from kernlane._caching import routing
 from kernlane._commands.build import Built
 from kernlane._devices.device import pinned_environment
+from kernlane._kernels import boot as kernels
 from kernlane._os import host
 from kernlane._plan import Plan
 from kernlane._standin import install
@@ -18,8 +19,8 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
     env |= {"KERNLANE_SIZE": plan.size, "KERNLANE_ROOT": str(plan.project.root)}
     if plan.request.seed is not None:  # A set of cases then has one order, and so its ids one meaning, in every run.
         env["PYTHONHASHSEED"] = env.get("PYTHONHASHSEED") or str(1 + plan.request.seed % (2**32 - 1))
-    for name in (install.VARIABLE, boot.VARIABLE, routing.VARIABLE):  # A run that a test starts has its own.
-        env.pop(name, None)
+    for part in (install, boot, kernels, routing):  # A run that a test starts has its own.
+        env.pop(part.VARIABLE, None)
     env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
     env["PYTHONPATH"] = _boot.python_path(env)
     if built.stage:

@@ -15,16 +15,19 @@ from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.run.cache_step import keeping_compiles
 from kernlane._commands.run.child_env import environment_for
 from kernlane._commands.run.choosing_step import choose_by_changes, choose_from_earlier
-from kernlane._commands.run.coverage_step import check_gate, report_coverage
+from kernlane._commands.run.coverage_step import check_gates, report_coverage, summary_of
 from kernlane._commands.run.ctest_step import CTestStep
 from kernlane._commands.run.dependency_step import makes_a_map, save_map
 from kernlane._commands.run.findings import annotated, notes_on, seconds_saved
+from kernlane._commands.run.kernel_step import KernelStep
 from kernlane._commands.run.origin import describe_origin, with_untracked_files
 from kernlane._commands.run.supervise import run_tests
 from kernlane._commands.run.tuning_step import TuningStep
 from kernlane._config.lanes import folder_name
 from kernlane._config.settings import Project
+from kernlane._coverage.gaps import Gaps
 from kernlane._coverage.measurement import Measurement
+from kernlane._coverage.patch import Patch, read_patch
 from kernlane._coverage.scope import Scope, coverage_scope
 from kernlane._devices.device import Device
 from kernlane._devices.discovery import find_devices
@@ -48,6 +51,7 @@ from kernlane._selection.listed import Listed
 from kernlane._selection.paths import select_paths
 from kernlane._selection.sizes import size_in
 from kernlane._state.history import History, HistoryEntry
+from kernlane._state.kernels_file import write_kernels
 from kernlane._state.results_file import read_results
 from kernlane._util.text import say
 
@@ -73,8 +77,8 @@ def run(project: Project, request: RunRequest) -> int:
             log_outcome(results.exit_code, results.reason or describe_counts(results), results.notes)
             folder.write_reports(results, out)
         terminal.print_summary(results, out)
-        if os.environ.get("GITHUB_ACTIONS") == "true":
-            terminal.print_annotations(results, project.root)
+        terminal.annotate_failures(results, project.root)
+        terminal.annotate_missed_lines(results, project.root)
     return results.exit_code
 
 
@@ -100,7 +104,8 @@ class _Run:
         paths = select_paths(project, paths, request.dirs)
         ctest_step = CTestStep(project, named, paths)
         examples = self._find_examples()
-        scope = self._coverage_scope(examples)
+        scope = self._measured_scope(examples)
+        patch = read_patch(project.root, request.patch) if request.patch else None
         with self._interruptions.allowed():  # It may wait for the ledger.
             devices = self._find_devices()
         history = History(project.state, self._origin.model, workload(self._size, request.autotune))
@@ -139,12 +144,12 @@ class _Run:
                 ctest=ctest,
                 own_modules=None if request.no_build else tuple(own_modules(project)),
             )
-            staged = built.stage.sources if built.stage else {}
-            measurement = Measurement(scratch / "coverage", scope, staged, built.instrumented) if scope else None
+            kernels, measurement = _instruments(plan, scope, built) if scope else (None, None)
             caches = holding.enter_context(keeping_compiles(project))
             if not measurement or project.settings.coverage.keep_jit_caches:
                 caches |= holding.enter_context(own_caches(project, built.stage, os.environ))
-            self._test(plan, built, environment_for(plan, built) | caches, measurement)
+            env = environment_for(plan, built) | caches | (kernels.environment() if kernels else {})
+            self._test(plan, built, env, measurement)
             if not scratch.exists():
                 raise MissingError(f"{scratch} was deleted during the run. Set TMPDIR to a folder that is left alone.")
             if not marker.exists():
@@ -152,10 +157,10 @@ class _Run:
             self._remember(history)
             if request.shard:
                 self._add(origin=with_untracked_files(self._origin, project.root, self.results, self._began_at))
-            if measurement and self._merge_coverage(measurement):
+            if kernels and self._report_measurements(kernels, measurement, patch) and measurement:
                 if snapshot:
                     self._note(save_map(plan, snapshot, self._setting(), measurement, self.results, self._out))
-                self._hold_to_the_gate()
+                self._hold_to_the_gates()
 
     def fail(self, error: KernlaneError) -> None:
         """A missed gate or a failed merge does not hide an earlier failure's exit code."""
@@ -183,10 +188,11 @@ class _Run:
         self._note(*examples.stale)
         return examples
 
-    def _coverage_scope(self, examples: Examples) -> Scope | None:
-        if not self._request.coverage:
+    def _measured_scope(self, examples: Examples) -> Scope | None:
+        if self._request.coverage:
+            folder.check_room_for_coverage(self._out)
+        elif not self._request.compile_only:
             return None
-        folder.check_room_for_coverage(self._out)
         return coverage_scope(self._project, self._request.coverage_sources, {*examples.scripts, *examples.tested})
 
     def _find_devices(self) -> tuple[Device, ...]:
@@ -257,24 +263,50 @@ class _Run:
             sampled = bool(self._request.max_cases) or self._request.is_partial
             history.record(self.results.tests, sampled=sampled, failed_itself=self.results.failed_itself)
 
-    def _merge_coverage(self, measurement: Measurement) -> bool:
-        if not self._request.shard and all(
+    # Measuring
+
+    def _report_measurements(self, kernels: KernelStep, measurement: Measurement | None, patch: Patch | None) -> bool:
+        """Whether there was anything to report. A patch that no test covers is something."""
+        request, root = self._request, self._project.root
+        is_wanted_anyway = request.shard or (patch and not self.results.exit_code)
+        if not is_wanted_anyway and all(
             test.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) for test in self.results.tests
         ):
             return False
         if self.results.exit_code == ExitCode.INTERRUPTED:
-            self._note("an interrupted run has no coverage report")
+            self._note("an interrupted run has no coverage report" if measurement else None)
             return False
         with self._interruptions.allowed():
-            lines, gaps = measurement.gather()
-            self._add(coverage=report_coverage(lines, gaps, self._project.root, self._out, self._request.is_partial))
+            files, gaps = measurement.gather() if measurement else ({}, Gaps())
+            write_kernels(self._out, kernels.gather(files, gaps))
+            if measurement:
+                summary = summary_of(files, gaps, None if request.shard else patch, root)
+                report_coverage(files, summary, root, self._out, request.is_partial)
+                self._add(coverage=summary)
+            else:
+                self._note(*gaps.sentences())
         return True
 
-    def _hold_to_the_gate(self) -> None:
-        if self._request.fail_under is not None and (self._request.shard or self.results.narrowed):
+    def _hold_to_the_gates(self) -> None:
+        """The patch's applies to a narrowed run too, since ``--changed`` leaves in every test that could cover it."""
+        request = self._request
+        whole, of_the_patch = request.fail_under, request.fail_under_patch
+        if whole is not None and (request.shard or self.results.narrowed):
             self._note("--fail-under is not applied to a part of the tests. For shards, `kernlane merge` applies it.")
-        elif self.results.coverage:
-            check_gate(self.results.coverage, self._request.fail_under)
+            whole = None
+        if request.patch and request.shard:
+            self._note("--patch is not applied to a shard. `kernlane merge` applies it.")
+        if self.results.coverage:
+            check_gates(self.results.coverage, whole, of_the_patch)
+
+
+def _instruments(plan: Plan, scope: Scope, built: Built) -> tuple[KernelStep, Measurement | None]:
+    staged = built.stage.sources if built.stage else {}
+    scope, request = scope.with_installed(staged.values()), plan.request
+    kernels = KernelStep(plan, scope, built)
+    if not request.coverage:
+        return kernels, None
+    return kernels, Measurement(plan.scratch / "coverage", scope, staged, built.instrumented, branch=request.branch)
 
 
 def _isolation(request: RunRequest, *, for_a_map: bool) -> str:

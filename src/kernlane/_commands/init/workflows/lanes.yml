@@ -141,6 +141,7 @@ jobs:
         with:
           persist-credentials: false
           submodules: <<SUBMODULES>>
+          fetch-depth: 0 # --patch compares with where the branch began.
       - name: Install Kernlane
         run: |
           python3 -m venv "$RUNNER_TEMP/kernlane"

@@ -17,6 +17,12 @@ _NO_ANSWER = (_NOT_INITIALIZED, 4, 201, 709, 900)
 _LogCallback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t)
 
 
+class DriverError(Exception):
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
 class CudaDriver:
     def __init__(self, library: ctypes.CDLL) -> None:
         self._cuda = library
@@ -29,13 +35,17 @@ class CudaDriver:
         except OSError:
             return None
 
+    def call(self, function: str, *arguments: object) -> None:
+        if code := getattr(self._cuda, function)(*arguments):
+            raise DriverError(f"{function} gave {self.describe(code)}", code)
+
     def is_started(self) -> bool:
         return bool(self._cuda.cuCtxGetCurrent(byref(ctypes.c_void_p())) != _NOT_INITIALIZED)
 
     def has_context(self) -> bool:
-        return bool(self._active_devices())
+        return bool(self.active_devices())
 
-    def _active_devices(self) -> list[int]:
+    def active_devices(self) -> list[int]:
         """The devices whose primary context, the one that the CUDA runtime uses, exists in this process."""
         flags, active = ctypes.c_uint(), ctypes.c_int()
         state = self._cuda.cuDevicePrimaryCtxGetState
@@ -47,7 +57,7 @@ class CudaDriver:
         if self._cuda.cuCtxGetCurrent(byref(current)) == _NOT_INITIALIZED:
             return None
         codes = [self._cuda.cuCtxSynchronize()] if current else []
-        codes += map(self.synchronise_primary, self._active_devices())
+        codes += map(self.synchronise_primary, self.active_devices())
         return next((self.describe(code) for code in codes if code and code not in _NO_ANSWER), None)
 
     def synchronise_primary(self, device: int) -> int:

@@ -1,0 +1,179 @@
+"""The lines of Triton kernels, with the real Triton."""
+
+import importlib.util
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from harness import STANDINS
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+
+KERNELS = """
+    import triton, triton.language as tl
+
+    @triton.jit
+    def clamp(x, n):
+        if n > 1000:  # ran
+            return x * 0  # untaken
+        return x + 1  # ran
+
+    @triton.jit
+    def walk(out, n, none, FAST: tl.constexpr):
+        "Has what the probes must tell apart."
+        program = tl.program_id(0)  # ran
+        if program >= 3:  # ran
+            return  # ran
+        total = clamp(  # ran
+            program, n
+        )
+        if program == 2:  # ran
+            total += 10  # ran
+        elif program == 7:  # ran
+            total += 20  # untaken
+        for step in range(n):  # ran
+            total += 1  # ran
+        for step in range(none):  # ran
+            total += 100  # untaken
+        if FAST:  # ran
+            total *= 2  # unreached
+        tl.store(out + program, total)  # ran
+        if n > 0:  # ran
+            return  # ran
+        tl.store(out, -1)  # untaken
+
+    @triton.jit
+    def idle(out):
+        tl.store(out, 0)  # unreached
+"""
+TEST = """
+    import os, torch
+    from kernels import walk
+    def test_walk():
+        out = torch.zeros(4, dtype=torch.int32, device="cpu" if "TRITON_INTERPRET" in os.environ else "cuda")
+        walk[(4,)](out, 2, 0, False)
+        torch.testing.assert_close(out.cpu(), torch.tensor([3, 4, 15, 0], dtype=torch.int32))
+"""
+
+# On the stand-in driver, a launch of n programs sets the kernel's first n probes.
+STEPS = """
+    import triton, triton.language as tl
+
+    @triton.jit
+    def steps(out, n, BLOCK: tl.constexpr):
+        tl.store(out, 1)  # first
+        if n > 5:  # first
+            tl.store(out + 1, 2)  # second
+            if BLOCK == 32:  # second
+                tl.store(out + 2, 3)  # slow
+
+    configs = [triton.Config({"BLOCK": 32}, num_warps=2), triton.Config({"BLOCK": 64}, num_warps=4)]
+    tuned = triton.autotune(configs, key=[])(steps)
+"""
+
+
+@pytest.fixture
+def launching(standin_project):
+    """A project whose Triton kernels are loaded and launched through the stand-in driver."""
+    shutil.copy(STANDINS / "triton_driver.py", standin_project.root)
+    standin_project.env["STANDIN_CUDA_DEVICES"] = "1"
+    standin_project.write(
+        kernels=STEPS,
+        conftest="import triton, triton_driver\ntriton.runtime.driver.set_active(triton_driver.Launching())",
+    )
+    return standin_project
+
+
+def call_steps(project, *calls):
+    tests = "".join(f"def test_{number}(): {call}\n" for number, call in enumerate(calls))
+    project.write(test_a=f"import os, traceback, gpu, torch\nfrom kernels import *\nout = torch.zeros(4)\n{tests}")
+
+
+def test_on_a_real_gpu_the_lines_are_the_interpreters(real_gpu_project):
+    project = real_gpu_project
+    project.write(kernels=KERNELS, test_a=TEST)
+    run = project.run("--coverage").expect(0, "1 passed")
+    assert run.results["coverage"]["gaps"] == []
+    assert run.kernel_lines("compiled") == project.marked_lines("untaken")
+    for command in (["run", "--include=kernels.py", "-m", "pytest"], ["json"]):
+        env = {name: value for name, value in project.env.items() if "COVERAGE" not in name} | {"TRITON_INTERPRET": "1"}
+        subprocess.run([sys.executable, "-m", "coverage", *command], cwd=project.root, env=env, check=True)
+    interpreted = json.loads((project.root / "coverage.json").read_text())["files"]["kernels.py"]["functions"]
+    lines = {("kernels.py", line) for name in run.kernels for line in interpreted[name]["executed_lines"]}
+    assert run.kernel_lines("ran") == lines == project.marked_lines("ran")
+
+
+def test_a_lane_that_compiles_and_one_that_runs_are_merged(project):
+    project.write(kernels=KERNELS, test_a=TEST)
+    compiled = project.run("--coverage", "--compile-only", "sm_90a", "--out", "out-compiled").expect(0, "1 compiled")
+    assert compiled.kernel_lines("compiled") == project.marked_lines("ran", "untaken")
+    assert not compiled.covered & project.marked_lines("ran", "untaken", "unreached")
+    assert compiled.results["coverage"]["languages"]["Kernels"] == {"covered": 0, "total": 22}
+    assert {name: (each["state"], each["line"], each["missed_lines"]) for name, each in compiled.kernels.items()} == {
+        "clamp": ("compiled", 5, []),
+        "walk": ("compiled", 11, [28]),
+        "idle": ("unreached", 35, []),
+    }
+
+    project.env["TRITON_INTERPRET"] = "1"
+    assert project.run("--coverage", "--out", "out-ran").expect(0).kernel_lines("ran") == project.marked_lines("ran")
+    merged = project.kernlane("merge", "out-compiled", "out-ran", "--out", "out-both")
+    merged.expect(0, "Kernels 72.7% (16 of 22 lines)", "Kernels compiled 90.9% (20 of 22 lines)")
+    assert merged.kernel_lines("compiled") == project.marked_lines("untaken")
+    assert merged.covered & project.marked_lines("ran", "untaken", "unreached") == project.marked_lines("ran")
+
+
+def test_a_kernel_from_a_warm_cache_has_the_same_lines(project):
+    project.env["TRITON_CACHE_DIR"] = str(project.root.parent / "cache")
+    project.write(kernels=KERNELS, test_a=TEST)
+    for _cache in ("cold", "warm"):
+        run = project.run("--compile-only", "sm_90a").expect(0, "1 compiled")
+        assert run.kernel_lines("compiled") == project.marked_lines("ran", "untaken")
+
+
+def test_probes_outlast_a_crash_and_stay_out_of_the_users_cache(launching):
+    launching.env["TRITON_CACHE_DIR"] = str(cache := launching.root.parent / "cache")
+    launching.configure("[tool.kernlane]\nrechecks = 0\ncoverage.keep_jit_caches = true")
+    call_steps(launching, "steps[(1,)](out, 9, 64)", "os.abort()", "steps[(2,)](out, 9, 32); gpu.launch(address=8)")
+    run = launching.run("--coverage", "--workers", "1").expect(1, "1 passed", "their probes can't be read")
+    assert run.kernel_lines("ran") == launching.marked_lines("first")
+    assert run.kernel_lines("compiled") == launching.marked_lines("second", "slow")
+    assert not [path for path in cache.rglob("*.ptx") if "kernlane" in path.read_text()]
+
+
+def test_an_autotuners_trials_do_not_count(launching):
+    """The trials launch every configuration with three programs, and then the test's own launch has one."""
+    grid = "lambda meta: (3 if '_bench' in [each.name for each in traceback.extract_stack()] else 1,)"
+    call_steps(launching, f"tuned[{grid}](out, 9)")
+    run = launching.run("--coverage").expect(0)
+    assert "trial" in launching.log
+    assert run.kernel_lines("ran") == launching.marked_lines("first")
+    assert run.kernel_lines("compiled") == launching.marked_lines("second", "slow")
+
+
+def test_with_no_probes_a_branch_is_uncertain(launching):
+    launching.configure("[tool.kernlane.coverage]\nprobes = false")
+    call_steps(launching, "steps[(3,)](out, 9, 64)")
+    run = launching.run("--coverage").expect(0, "2 lines may have run")
+    assert run.kernel_lines("ran") == launching.marked_lines("first")
+    assert run.kernel_lines("uncertain") == launching.marked_lines("second")
+    assert run.kernel_lines("unreached") == launching.marked_lines("slow")
+    assert not {line for _, line in launching.marked_lines("second")} & run.lines["kernels.py"].keys()
+
+
+def test_a_kernel_that_refuses_probes_runs_without(launching):
+    refuse = """
+        import subprocess
+        def run(command, *args, usual=subprocess.run, **kwargs):
+            if any(word.endswith(".ptx") and "kernlane_probes" in open(word).read() for word in command):
+                raise RuntimeError("no room")
+            return usual(command, *args, **kwargs)
+        subprocess.run = run
+    """
+    launching.write(refuse=refuse)
+    call_steps(launching, "import refuse; steps[(3,)](out, 9, 64)")
+    run = launching.run("--coverage").expect(0, "steps does not compile with probes, so it ran without")
+    assert run.kernel_lines("uncertain") == launching.marked_lines("second")
