@@ -149,7 +149,7 @@ def test_the_commands_run(project, page):
         "coverage": ["cd .kernlane/out && cp -r default unit && cp -r default examples"],
     }.get(page.stem, [])
     lines = commands(PAGES[page])
-    position = page.stem == "coverage"
+    position = 2 * (page.stem == "coverage")
     for line in (*lines[:position], *earlier, *lines[position:]):
         if any(phrase in line for phrase in ONLY_PARSED):
             _, command, *words = shlex.split(line)

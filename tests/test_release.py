@@ -125,7 +125,8 @@ def test_its_run_is_repeated_and_todays_results_have_its_fields(used):
     used.kernlane("repro", "out/whole/results.json", "--out", "out/again").expect(1, "--seed=7", "--coverage")
     before, again = stored(used, "out/whole/results.json"), stored(used, "out/again/results.json")
     assert {test["id"].partition("::")[2]: test["outcome"] for test in again["tests"]} == OUTCOMES
-    assert (again["version"], again["seed"], again["coverage"]) == (1, 7, {**before["coverage"], "unmeasured": {}})
+    assert (again["version"], again["seed"]) == (1, 7)
+    assert before["coverage"].items() <= again["coverage"].items()
     assert fields_in(before) - fields_in(again) == set()
 
 

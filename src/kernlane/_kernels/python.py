@@ -37,10 +37,10 @@ def kernels_in(path: Path, defined: Collection[int], compiled: Collection[int]) 
         statements = frozenset(each.lineno for each in body) - {function.lineno}
         decorators = [_full_name(each, imported) for each in function.decorator_list]
         first = min(each.lineno for each in (function, *function.decorator_list))
-        is_tritons = first in defined or any(map(_is_tritons, decorators))
+        is_tritons = any(map(_is_tritons, decorators))
         is_tilelangs = any(map(_is_tilelangs, decorators)) or (decorators and any(map(_opens_a_kernel, body)))
         was_compiled = any(each.lineno in compiled for each in body if not isinstance(each, _Function))
-        if statements and (is_tritons or is_tilelangs or was_compiled):
+        if statements and (is_tritons or is_tilelangs or was_compiled or first in defined):
             certain = statements.intersection(_unconditional(function.body))
             kernels.append(PythonKernel(function.name, function.lineno, statements, certain, is_tritons))
     return kernels
