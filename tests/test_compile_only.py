@@ -54,7 +54,7 @@ KINDS = """
     @pytest.mark.parametrize("i", range(2))
     def test_shared_fixture(result, i): assert result == "real"
     @pytest.fixture
-    def checked(): assert run() == "real"
+    def checked(): return 1 / (run() == "real")
     def test_fixture_checks(checked): raise SystemError
 
     def test_thread(): ThreadPoolExecutor().submit(run).result()

@@ -48,9 +48,9 @@ SAMPLES = {
         }
     """,
     "jumps": """
-        #define LEAVE_IF(condition) if (condition) return
+        #define leave_if(condition) if (condition) return
         __device__ void by_a_macro(int n) {
-            LEAVE_IF(n == 2);  // ran
+            leave_if(n == 2);  // ran
             n++;  // compiled
         }
         extern "C" __global__ void kernel(int n) {

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+from textwrap import dedent
 
 import pytest
 
@@ -128,9 +129,17 @@ def test_a_lane_that_compiles_and_one_that_runs_are_merged(project):
 
 def test_a_kernel_from_a_warm_cache_has_the_same_lines(project):
     project.env["TRITON_CACHE_DIR"] = str(project.root.parent / "cache")
-    project.write(kernels=KERNELS, test_a=TEST)
+    gluon = """
+        from triton.experimental import gluon
+        from triton.experimental.gluon import language as gl
+        @gluon.jit
+        def put(out):
+            gl.store(out, 1.0)  # ran
+    """
+    test_b = "import low, torch\ndef test_put(): low.put[(1,)](torch.ones(1, device='cuda'))"
+    project.write(kernels=KERNELS, test_a=TEST, low=gluon, test_b=test_b)
     for _cache in ("cold", "warm"):
-        run = project.run("--compile-only", "sm_90a").expect(0, "1 compiled")
+        run = project.run("--compile-only", "sm_90a").expect(0, "2 compiled")
         assert run.kernel_lines("compiled") == project.marked_lines("ran", "untaken")
 
 
@@ -177,3 +186,34 @@ def test_a_kernel_that_refuses_probes_runs_without(launching):
     call_steps(launching, "import refuse; steps[(3,)](out, 9, 64)")
     run = launching.run("--coverage").expect(0, "steps does not compile with probes, so it ran without")
     assert run.kernel_lines("uncertain") == launching.marked_lines("second")
+
+
+def test_an_else_that_the_pipeliner_runs_ahead_is_uncertain(launching):
+    kernels = """
+        import triton, triton.language as tl
+        @triton.jit
+        def gather(x, out, n):
+            side = tl.arange(0, 32)
+            total = tl.zeros((32, 32), tl.float32)
+            for k in range(n):
+                if k < 1000000:
+                    j = k
+                else:
+                    j = k * 3  # ahead
+                tile = tl.load(x + j * 1024 + side[:, None] * 32 + side[None, :])
+                total = tl.dot(tile, tl.load(x + k * 1024 + side[:, None] * 32 + side[None, :]), total)
+            tl.store(out + side[:, None] * 32 + side[None, :], total)
+    """
+    launching.write(kernels=kernels)
+    call_steps(launching, "gather[(64,)](out, out, 7, num_stages=3)")
+    run = launching.run("--coverage").expect(0)
+    assert run.kernel_lines("uncertain") == launching.marked_lines("ahead")
+    assert run.kernels["gather"]["missed_lines"] == []
+
+
+def test_a_kept_cache_follows_lines_that_a_decorator_has_moved(launching):
+    launching.configure("[tool.kernlane.coverage]\nkeep_jit_caches = true")
+    call_steps(launching, "steps[(0,)](out, 9, 32); steps[(1,)](out, 9, 64)")
+    for decorator in ("@triton.jit()", "@triton.jit(\n\n)"):
+        launching.write(kernels=dedent(STEPS).replace("@triton.jit", decorator))
+        assert launching.run("--coverage").expect(0).kernel_lines("ran") == launching.marked_lines("first")

@@ -34,7 +34,12 @@ def test_tensors_know_where_they_are():
     x += 1
     on_the_device = [x, x.t(), x * 2, x.half(), host.to(x), host.type_as(x), host.to(0), x.new_empty(0)]
     on_the_device += [x.new_tensor([1]), torch.tensor([1], device="cuda"), torch.as_tensor(host, device="cuda")]
-    on_the_device += [torch.zeros_like(x), copy.deepcopy(x), host.pin_memory().to("cuda:0", non_blocking=True)]
+    on_the_device += [
+        torch.zeros_like(x),
+        torch.nn.functional.one_hot(x.long(), 3),
+        copy.deepcopy(x),
+        host.pin_memory().to("cuda:0", non_blocking=True),
+    ]
     assert [tensor.device for tensor in on_the_device] == [torch.device("cuda", 0)] * len(on_the_device)
     assert not any(t.is_cuda for t in (host, x.cpu(), x.to("cpu", torch.half), torch.zeros(3).copy_(x)))
     assert (host.tolist(), x.tolist(), x.cuda() is x) == ([1] * 3, [2] * 3, True)
@@ -52,15 +57,15 @@ def test_a_backward_pass_and_another_thread_see_the_device():
     class Kernel(torch.autograd.Function):
         @staticmethod
         def forward(_context, x):
-            return torch.empty_like(x)
+            return torch.empty_like(x), torch.empty_like(x)
 
         @staticmethod
-        def backward(_context, gradient):
-            seen.append(gradient.is_cuda)
+        def backward(_context, gradient, of_the_unused):
+            seen.append(gradient.is_cuda and of_the_unused.is_cuda and not torch.ones(1).is_cuda)
             return torch.ones(gradient.shape, device=gradient.device)
 
     model = torch.nn.Linear(4, 4).cuda()
-    Kernel.apply(model(torch.ones(2, 4, device="cuda"))).sum().backward()
+    Kernel.apply(model(torch.ones(2, 4, device="cuda")))[0].sum().backward()
     thread = threading.Thread(target=lambda: seen.append(torch.ones(1, device="cuda").is_cuda))
     thread.start()
     thread.join()

@@ -47,9 +47,7 @@ TESTS = """
 """
 
 
-def test_from_a_cold_cache_and_a_warm_one(project, standin_libraries):
-    (project.root / "libcuda.so").symlink_to(standin_libraries / "libcuda.so.1")
-    project.env["LIBRARY_PATH"] = str(project.root)
+def test_from_a_cold_cache_and_a_warm_one(project):
     project.env["TILELANG_CACHE_DIR"] = str(cache := project.root.parent / "cache")
     project.write(test_a=TESTS)
     for _cache in ("cold", "warm"):

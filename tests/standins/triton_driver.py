@@ -71,7 +71,7 @@ class Launching(Driver):
             def call(_kernel, _blocks, *rest):
                 return self._gpu.cuda.cuLaunchKernel(c_void_p(function), programs, *rest)
 
-            self._gpu.check(self._gpu.launch(call=call))
+            self._gpu.check(programs and self._gpu.launch(call=call))
             count_time()
 
         return launch

@@ -115,7 +115,7 @@ def _dispatch_plain(command: str, options: argparse.Namespace) -> int:
         from kernlane._commands.merge.steps import merge
 
         wanted = CoverageOptions(options.coverage, options.fail_under, options.patch, options.fail_under_patch)
-        return merge(project, options.folders, options.out, wanted)
+        return merge(project, options.folders, options.out, wanted, options.base_kernels, options.require_kernels)
     from kernlane._commands.clean import clean
 
     return clean(project, history=options.history)

@@ -103,7 +103,7 @@ def _merge_flags(parser: _Parser) -> None:
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="The --out folders of the runs.")
     parser.add_argument("--out", **_taking(FOLDER), required=True, help="Where the merged reports go.")
     parser.add_argument("--coverage", action="store_true", help="Fail if none of the runs measured coverage.")
-    for name in ("fail_under", "patch", "fail_under_patch"):
+    for name in ("fail_under", "patch", "fail_under_patch", "require_kernels", "base_kernels"):
         _add_as_for_run(parser, name)
 
 

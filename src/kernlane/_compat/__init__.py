@@ -1,5 +1,6 @@
 """The private names of pytest, its plugins and Python that Kernlane relies on. `check` tries them at start-up."""
 
+import ast
 import io
 import unittest
 import weakref
@@ -11,6 +12,7 @@ from typing import Any, Literal
 
 import pytest
 from _pytest import runner, threadexception, unraisableexception
+from _pytest.assertion import rewrite
 from _pytest.config import ConftestImportFailure as ConftestImportFailure
 from _pytest.runner import call_and_report as _call_and_report
 
@@ -27,6 +29,7 @@ def check(session: pytest.Session) -> None:
     needed: dict[str, tuple[object, str]] = {
         "Session._setupstate": (getattr(session, "_setupstate", None), "teardown_exact"),
         "SetupState": (getattr(session, "_setupstate", None), "stack"),
+        "assertion.rewrite": (rewrite, "PYC_TAIL"),
         "FixtureDef": (pytest.FixtureDef, "finish"),
         "PytestPluginManager": (config.pluginmanager, "_importconftest"),
         "Function": (pytest.Function, "_initrequest"),
@@ -55,6 +58,17 @@ def check(session: pytest.Session) -> None:
 def early_options(config: pytest.Config) -> Any:
     """The options as they are known before the conftests have loaded."""
     return config.known_args_namespace
+
+
+def change_test_modules(change: Callable[[ast.Module], None], tag: str) -> None:
+    """Before pytest rewrites their assertions. It caches the result under `tag`, where no other run looks."""
+    rewrite_asserts = rewrite.rewrite_asserts
+
+    def change_and_rewrite(tree: ast.Module, *args: Any, **kwargs: Any) -> None:
+        change(tree)
+        rewrite_asserts(tree, *args, **kwargs)
+
+    vars(rewrite).update(rewrite_asserts=change_and_rewrite, PYC_TAIL=f".{tag}{rewrite.PYC_TAIL}")
 
 
 def take_teardowns_over(session: pytest.Session, tear_down: Callable[[pytest.Item | None], None]) -> None:

@@ -9,7 +9,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kernlane._config import state_folder
-from kernlane._config.toml import Bytes, Count, Function, Ids, PathName, Paths, Phrases, Share, Variable, read_table
+from kernlane._config.toml import (
+    Bytes,
+    Count,
+    Function,
+    Functions,
+    Ids,
+    PathName,
+    Paths,
+    Phrases,
+    Share,
+    Variable,
+    read_table,
+)
 from kernlane._model.errors import MissingError, UsageError
 from kernlane._model.request import Collect
 from kernlane._model.units import MIB
@@ -58,6 +70,9 @@ class CoverageSettings:
 class CompileSettings:
     adapters: Mapping[str, Function] = field(default_factory=dict)
     strict_autotune: bool = False
+    value_checks: Functions = Functions(())
+    test_code: Paths = Paths(())
+    unreached: tuple[str, ...] = ()
     cache_size: Bytes = Bytes(1024 * MIB)
 
 

@@ -17,6 +17,7 @@ Ids = NewType("Ids", tuple[str, ...])
 Variable = NewType("Variable", str)
 Function = NewType("Function", str)
 PathName = NewType("PathName", str)
+Functions = NewType("Functions", tuple[str, ...])
 Paths = NewType("Paths", tuple[str, ...])
 Phrases = NewType("Phrases", tuple[str, ...])
 Share = NewType("Share", float)
@@ -74,6 +75,7 @@ _KINDS: dict[object, tuple[str, Callable[[object], bool]]] = {
     ),
     Variable: ('the name of a variable, such as "HIP_VISIBLE_DEVICES"', _is_variable),
     Function | None: ('a function, such as "package.module:name"', _is_function),
+    Functions: ('a list of functions, such as ["package.module:name"]', _list_of(_is_function)),
     Mapping[str, Function]: (
         'a table of modules and functions, such as {myjit = "myjit.adapter:attach"}',
         _table_of(_matching(r"\w+(\.\w+)*"), _is_function),

@@ -41,7 +41,7 @@ def _add_to(
 ) -> Iterator[Kernel]:
     """gcov counts the stub that nvcc gives a device function on the host. One that the host can run stays C++."""
     for function in functions:
-        states = seen.states_in(root / name, (line for probe in function.probes for line in probe.lines))
+        states = seen.states_in(root / name, function.statements)
         if function.is_also_for_the_host and not file.lines.keys().isdisjoint(states):
             file.add(FileCoverage({line: 1 for line in states if states[line] is State.RAN and line in file.lines}))
             continue

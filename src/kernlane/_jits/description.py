@@ -67,6 +67,8 @@ class Jit:
     after_wrapping: Callable[[object, object], None] | None = None
     """Called with each query's function and its wrapper, for a library that recognises functions by identity."""
 
+    adapted_module: str | None = None
+    """The module whose import calls for the adapters, if only a part of the library is a JIT."""
     adapter: str | None = None
     """``module:function``, which attaches the library to the stand-in."""
     tuning_adapter: str | None = None

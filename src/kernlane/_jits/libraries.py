@@ -5,11 +5,13 @@ To support another library, describe it in a file beside this one, and add the d
 
 import re
 
+from kernlane._jits.cute import CUTE
 from kernlane._jits.tilelang import TILELANG
+from kernlane._jits.tilus import TILUS
 from kernlane._jits.torch import NUMPY_PREFIXES, TORCH
 from kernlane._jits.triton import TRITON
 
-JITS = (TORCH, TRITON, TILELANG)
+JITS = (TORCH, TRITON, TILELANG, TILUS, CUTE)
 
 PRELOADABLE: tuple[str, ...] = ("numpy", *(jit.name for jit in JITS if jit.preloadable))
 """The modules whose import asks nothing of the GPU, in the order in which to import them."""

@@ -42,12 +42,16 @@ class KernelCoverage:
 
     def compiled(self, function: _Function, *helpers: _Function) -> None:
         """These have been compiled, or were found in a cache."""
-        self._session.compiled(*map(_lines_of, (function, *helpers)))
+        self._session.compiled(*map(lines_of, (function, *helpers)))
+
+    def built(self, function: _Function, binary: bytes, shared_memory: int = 0) -> None:
+        """`binary` is or holds a cubin of `function`, whose launch asks for `shared_memory` bytes."""
+        self._session.built(lines_of(function), binary, shared_memory)
 
     def launched(self, function: _Function, *helpers: _Function) -> None:
         """`function` has been launched. Its lines outside branches and loops ran, and the others are uncertain."""
         self.compiled(function, *helpers)
-        self._session.launched(_lines_of(function), *map(_lines_of, helpers))
+        self._session.launched(lines_of(function), *map(lines_of, helpers))
 
     # Kernels in CUDA C++
 
@@ -58,7 +62,8 @@ class KernelCoverage:
         `source` itself. A cache that goes by the text of the source thus keeps the two apart.
         """
         if not (copy := self._copies.of(source)):
-            return build(source)
+            self._session.built_cuda((cubin := build(source)).read_bytes())
+            return cubin
         try:
             cubin = build(copy)
         except Exception as error:
@@ -83,7 +88,7 @@ def attach(name: str, module: ModuleType, session: Session) -> None:
         session.lose(f"the kernels of {release} show as never reached, since their adapter can't hook it", error)
 
 
-def _lines_of(function: _Function) -> Lines:
+def lines_of(function: _Function) -> Lines:
     """All from the first of its body to its last."""
     code = function.__code__
     own = [line for _, line in dis.findlinestarts(code) if line and line != code.co_firstlineno]

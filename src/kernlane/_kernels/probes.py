@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
+from kernlane._devices.backends.cuda.driver import DriverError
 from kernlane._devices.backends.cuda.modules import Module
 from kernlane._kernels.events import Lines
 
@@ -18,6 +19,8 @@ class Probes:
         """`arrays` has what each byte stands for, by the name of the module's variable."""
         self._module = module
         starts = module.addresses_of(arrays)
+        if not starts:
+            raise DriverError("the driver finds none of them in a module")
         self._landmark = dict(islice(starts.items(), 1))
         self._places = {
             start + offset: place for name, start in starts.items() for offset, place in enumerate(arrays[name])

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernlane._util.syntax import parse_python
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-_SIGNS = (b"triton", b"gluon", b"tilelang")
+_SIGNS = (b"triton", b"gluon", b"tilelang", b"cutlass", b"tilus")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ def kernels_in(path: Path, defined: Collection[int], compiled: Collection[int]) 
         return []
     nodes = list(_every_statement(parse_python(path).body))
     imported = dict(_imports(nodes))
+    scripts = (node for node in nodes if isinstance(node, ast.ClassDef) and _is_a_tilus_script(node, imported))
+    calls = {
+        method: script.name for script in scripts for method in script.body if getattr(method, "name", "") == "__call__"
+    }
     kernels = []
     for function in (node for node in nodes if isinstance(node, _Function)):
         body = [each for each in _every_statement(function.body, into_functions=False) if _is_code(each)]
@@ -38,11 +42,13 @@ def kernels_in(path: Path, defined: Collection[int], compiled: Collection[int]) 
         decorators = [_full_name(each, imported) for each in function.decorator_list]
         first = min(each.lineno for each in (function, *function.decorator_list))
         is_tritons = any(map(_is_tritons, decorators))
-        is_tilelangs = any(map(_is_tilelangs, decorators)) or (decorators and any(map(_opens_a_kernel, body)))
+        is_traced = any(map(_is_traced, decorators)) or (decorators and any(map(_opens_a_kernel, body)))
         was_compiled = any(each.lineno in compiled for each in body if not isinstance(each, _Function))
-        if statements and (is_tritons or is_tilelangs or was_compiled or first in defined):
+        if statements and (is_tritons or is_traced or function in calls or was_compiled or first in defined):
             certain = statements.intersection(_unconditional(function.body))
-            kernels.append(PythonKernel(function.name, function.lineno, statements, certain, is_tritons))
+            kernels.append(
+                PythonKernel(calls.get(function, function.name), function.lineno, statements, certain, is_tritons)
+            )
     return kernels
 
 
@@ -77,8 +83,16 @@ def _is_tritons(name: list[str]) -> bool:
     return name[-1] == "jit" and not {"triton", "gluon"}.isdisjoint(name)
 
 
-def _is_tilelangs(name: list[str]) -> bool:
-    return name[-1] in ("prim_func", "macro") and name[0] in ("tilelang", "T")
+def _is_traced(name: list[str]) -> bool:
+    """By TileLang or CuTe DSL."""
+    is_tilelangs = name[-1] in ("prim_func", "macro") and name[0] in ("tilelang", "T")
+    return is_tilelangs or (name[-1] in ("kernel", "jit") and "cute" in name)
+
+
+def _is_a_tilus_script(kind: ast.ClassDef, imported: Mapping[str, str]) -> bool:
+    return any(
+        (name[0], name[-1]) == ("tilus", "Script") for name in (_full_name(each, imported) for each in kind.bases)
+    )
 
 
 def _opens_a_kernel(statement: ast.stmt) -> bool:

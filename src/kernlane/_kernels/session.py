@@ -6,13 +6,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 
 from kernlane._devices.backends.cuda.driver import DriverError
 from kernlane._devices.backends.cuda.modules import Module
 from kernlane._kernels.cuda.copies import ProbedCopies
 from kernlane._kernels.cuda.fatbins import Fatbins
+from kernlane._kernels.cuda.names import KernelNames
 from kernlane._kernels.events import Event, EventLog, Lines
 from kernlane._kernels.probes import Place, Probes
 from kernlane._os.log import log
@@ -42,6 +43,10 @@ class Setup:
         """Where the CUDA sources are with their probes."""
         return Path(self.folder, "cuda")
 
+    @property
+    def names(self) -> KernelNames:
+        return KernelNames(Path(self.folder, "names.json"))
+
     def describe(self) -> str:
         return json.dumps(asdict(self))
 
@@ -51,6 +56,7 @@ class Session:
         self.setup = setup
         self.events = EventLog(setup.folder)
         self.copies = ProbedCopies(setup.copies)
+        self._names = setup.names
         self._fatbins = Fatbins(setup.hub, self.copies) if setup.hub else None
         self._unread: set[Probes] = set()
         self._tried: ContextVar[set[Probes] | None] = ContextVar("tried", default=None)
@@ -64,6 +70,27 @@ class Session:
     def compiled(self, *parts: Lines) -> None:
         for lines in parts:
             self.events.add(Event.COMPILED, lines)
+
+    def built(self, own: Lines, binary: bytes, shared_memory: int = 0, name: str = "") -> None:
+        """Note the resources of the kernel that has the lines `own`, from the entries whose names contain `name`.
+
+        `shared_memory` is what its launch asks for. With more than the stand-in has, it is no kernel that could run.
+        """
+        from kernlane._kernels.cubins import entries_in  # Its parser takes as long to import as all the rest.
+
+        gpu = next(reversed(INSTALLATION.state.gpus), None)
+        for entry in (each for each in entries_in(binary) if name in each.name):
+            needs = replace(entry.resources, shared_memory=entry.resources.shared_memory + shared_memory)
+            is_the_standins = gpu and gpu.target.compute_capability == entry.capability
+            if not (gpu and is_the_standins and needs.shared_memory > gpu.shared_memory):
+                target = str(gpu.target) if gpu and is_the_standins else "sm_{}{}".format(*entry.capability)
+                self.events.add(Event.BUILT, own, target, *astuple(needs))
+
+    def built_cuda(self, binary: bytes) -> None:
+        """For the project's CUDA C++, compiled without probes."""
+        for name, lines in self._names.found_in(binary):
+            self.compiled(lines)
+            self.built(lines, binary, name=name)
 
     def launched(self, own: Lines, *called: Lines) -> None:
         """For a kernel without probes: the lines of its own function, and of those that it calls."""
@@ -84,7 +111,7 @@ class Session:
 
     @contextmanager
     def trial(self) -> Iterator[None]:
-        token = self._tried.set(tried := set[Probes]())
+        token = self._tried.set(tried := set(self._read_the_builds(wait=True)))
         try:
             yield
         finally:
@@ -96,9 +123,16 @@ class Session:
     def save(self) -> None:
         for probes in list(self._unread):
             self._read(probes, wait=False)
+        self._read_the_builds(wait=False)
+
+    def _read_the_builds(self, *, wait: bool) -> list[Probes]:
+        """Nothing tells of their launches, so any of them may have been set."""
+        found: list[Probes] = []
         with self._despite_the_driver():
-            for probes in self._fatbins.probes() if self._fatbins else ():
-                self._read(probes, wait=False)
+            found += self._fatbins.probes() if self._fatbins and self._tried.get() is None else ()
+        for probes in found:
+            self._read(probes, wait=wait)
+        return found
 
     def _launching(self, probes: Probes) -> None:
         if (tried := self._tried.get()) is None:

@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernlane._kernels.events import Event, read_events
 from kernlane._kernels.python import PythonKernel, kernels_in
-from kernlane._model.kernels import Kernel, State
+from kernlane._model.kernels import Kernel, Resources, State, worst_of
 from kernlane._os.log import log
+
+if TYPE_CHECKING:
+    from kernlane._kernels.cuda.source import CudaFile
 
 
 class Sightings:
@@ -16,8 +20,13 @@ class Sightings:
         self.losses: list[str] = []
         """A sentence for each thing that could not be followed."""
         by_file: dict[tuple[Event, str], set[int]] = defaultdict(set)
-        for event, file, lines in read_events(folder):
+        self._built: dict[tuple[Path, int], list[dict[str, Resources]]] = defaultdict(list)
+        for event, file, lines, details in read_events(folder):
             by_file[event, file].update(lines)
+            if event is Event.BUILT:
+                target, *needs = details
+                for line in lines:
+                    self._built[staged.get(Path(file), Path(file)).resolve(), line].append({target: Resources(*needs)})
         self._lines: dict[Path, dict[Event, set[int]]] = defaultdict(lambda: defaultdict(set))
         for (event, file), numbers in by_file.items():
             if event is Event.LOST:
@@ -35,10 +44,20 @@ class Sightings:
             return
         for kernel in found:
             states = {line: _state_of(line, kernel, seen, traced) for line in kernel.statements}
-            yield Kernel(kernel.name, name, kernel.line, states)
+            yield Kernel(kernel.name, name, kernel.line, states, self._resources_at(path, states))
+
+    def in_cuda(self, name: str, path: Path, file: "CudaFile") -> Iterator[Kernel]:
+        """For a file without probes, in which nothing tells of the helpers."""
+        for function in (each for each in file.functions if each.is_a_kernel and each.statements):
+            states = self.states_in(path, function.statements)
+            yield Kernel(function.name, name, function.line, states, self._resources_at(path, states))
+
+    def _resources_at(self, path: Path, lines: Iterable[int]) -> dict[str, Resources]:
+        real = path.resolve()
+        return worst_of(*(each for line in lines for each in self._built.get((real, line), ())))
 
     def states_in(self, path: Path, lines: Iterable[int]) -> dict[int, State]:
-        """Of statements that have probes."""
+        """Of statements in CUDA C++."""
         seen = self._lines[path.resolve()]
         ran, compiled = seen[Event.RAN], seen[Event.COMPILED]
         return {

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 
 
 class State(enum.IntEnum):
@@ -20,6 +20,26 @@ class State(enum.IntEnum):
 
 
 @dataclass(frozen=True)
+class Resources:
+    """What a kernel needs of a GPU."""
+
+    registers: int
+    spills: int
+    """The bytes of local memory for each thread: what did not fit in registers."""
+    shared_memory: int
+
+    def or_worse(self, other: "Resources") -> "Resources":
+        return Resources(*map(max, astuple(self), astuple(other)))
+
+
+def worst_of(*by_target: Mapping[str, Resources]) -> dict[str, Resources]:
+    worst: dict[str, Resources] = {}
+    for target, needs in (pair for each in by_target for pair in each.items()):
+        worst[target] = needs.or_worse(worst.get(target, needs))
+    return dict(sorted(worst.items()))
+
+
+@dataclass(frozen=True)
 class Kernel:
     """A function that runs on a device. A helper that kernels call is one too."""
 
@@ -29,6 +49,8 @@ class Kernel:
     """Where its name is."""
     statements: Mapping[int, State]
     """By the line on which each begins."""
+    resources: Mapping[str, Resources] = field(default_factory=dict)
+    """By target, the worst over its specialisations."""
 
     @property
     def state(self) -> State:
@@ -41,11 +63,35 @@ class Kernel:
         bar = min(self.state, State.UNCERTAIN)
         return [line for line, state in sorted(self.statements.items()) if state < bar]
 
-    def reaching(self, states: Mapping[int, State]) -> "Kernel":
-        """With each statement taken as far as `states` has its line."""
-        return replace(
-            self, statements={line: max(own, states.get(line, own)) for line, own in self.statements.items()}
-        )
+    def joined_with(self, other: "Kernel") -> "Kernel":
+        statements = {line: max(own, other.statements.get(line, own)) for line, own in self.statements.items()}
+        return replace(self, statements=statements, resources=worst_of(self.resources, other.resources))
+
+
+@dataclass(frozen=True)
+class Usage:
+    name: str
+    file: str
+    target: str
+    resources: Resources
+
+
+@dataclass(frozen=True)
+class KernelChange:
+    name: str
+    file: str
+    target: str
+    before: Resources
+    after: Resources
+
+
+@dataclass(frozen=True)
+class KernelSummary:
+    total: int
+    compiled: int
+    spilling: tuple[Usage, ...] = ()
+    changes: tuple[KernelChange, ...] | None = None
+    """``None`` if there was no base to compare with."""
 
 
 def joined(kernels: Iterable[Kernel]) -> list[Kernel]:
@@ -53,5 +99,5 @@ def joined(kernels: Iterable[Kernel]) -> list[Kernel]:
     known: dict[tuple[str, int, str], Kernel] = {}
     for kernel in kernels:
         place = kernel.file, kernel.line, kernel.name
-        known[place] = known.get(place, kernel).reaching(kernel.statements)
+        known[place] = known.get(place, kernel).joined_with(kernel)
     return [known[place] for place in sorted(known)]

@@ -182,6 +182,14 @@ class RunRequest:
     fail_under_patch: float | None = flag(
         values.PERCENT, "Exit 12 if fewer of the lines of `--patch` are covered.", Trait.NEEDS_COVERAGE, Trait.IN_REPRO
     )
+    require_kernels: bool = switch(
+        "Exit 12 if a kernel of the measured sources was [never compiled](compiling.md#requiring-every-kernel).",
+        Trait.IN_REPRO,
+        Trait.SHARDS_AGREE,
+    )
+    base_kernels: Path | None = flag(
+        values.FILE, "Show how the kernels' [resources](compiling.md#resources) differ from this `kernels.json`."
+    )
     pytest_args: tuple[str, ...] = ()
 
     def given(self, traits: Trait) -> list[str]:
@@ -191,6 +199,11 @@ class RunRequest:
     @property
     def is_partial(self) -> bool:
         return bool(self.given(Trait.PARTIAL))
+
+    @property
+    def follows_kernels(self) -> bool:
+        """Whether the run writes ``kernels.json``."""
+        return bool(self.coverage or self.compile_only or self.require_kernels)
 
     @property
     def uses_the_pool(self) -> bool:
@@ -212,8 +225,15 @@ class RunRequest:
             raise UsageError("--compile-only has no device pass to compile ahead of. Drop --compile-ahead.")
         if len(choosers := self.given(Trait.CHOOSES)) > 1:
             raise UsageError(f"{choosers[0]} and {choosers[1]} each choose the tests. Drop one of the two.")
-        if not self.coverage and (idle := self.given(Trait.NEEDS_COVERAGE)):
+        idle = [
+            each
+            for each in self.given(Trait.NEEDS_COVERAGE)
+            if each != "--coverage-sources" or not self.follows_kernels
+        ]
+        if not self.coverage and idle:
             raise UsageError(f"{idle[0]} has no coverage to apply to. Add --coverage.")
+        if self.base_kernels and not self.follows_kernels:
+            raise UsageError("--base-kernels has no kernels to compare. Add --compile-only.")
         if self.fail_under_patch is not None and not self.patch:
             raise UsageError(NO_PATCH)
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from kernlane._model.kernels import KernelSummary
+
 TEARDOWN = " (teardown)"
 """Ends the id of a shared fixture whose teardown has failed."""
 ALONE, IN_ORDER = "alone", "in order"
@@ -130,7 +132,7 @@ class Verdict:
     rechecks: tuple[Recheck, ...] = ()
     fails_only_in_parallel: bool = False
     remedy: str = ""
-    """The flag that would help a test that fails only in parallel."""
+    """What would help a test that fails only in parallel, or that has a `stopped_at`."""
     cores: float | None = None
     """How many cores the test and its child processes wanted, on average. A brief test has no figure."""
     peak_host_memory: int | None = None
@@ -145,6 +147,8 @@ class Verdict:
     configs_at_fault: tuple[str, ...] = ()
     configs_checked: int = 0
     configs_unchecked: int = 0
+    stopped_at: str = ""
+    """The file and line beyond which made-up values have kept it from reaching kernels."""
 
     @property
     def is_a_teardown(self) -> bool:
@@ -292,6 +296,7 @@ class Results:
 
     It ends in ``:partly`` if only a sample of the function's cases was built.
     """
+    kernels: KernelSummary | None = None
 
     def counts(self) -> dict[Outcome, int]:
         counts = Counter(test.outcome for test in self.tests)

@@ -8,7 +8,7 @@ from pathlib import PurePath
 import pytest
 
 from kernlane._model.results import Attempt, Outcome, Span, Verdict
-from kernlane._plugin.compile.judge import compiled_of
+from kernlane._plugin.compile.judge import compiled_of, kernels_of
 from kernlane._plugin.device.usage import Usage, usage_of
 from kernlane._plugin.leaks import LEFT_BEHIND
 from kernlane._plugin.tuning.findings import tuned_fields
@@ -66,6 +66,7 @@ def _judge_a_try(reports: Sequence[pytest.TestReport], devices: Sequence[str]) -
         peak_memory=usage.peak_memory,
         kernels_under_lease=usage.compiler_runs if devices else 0,
         devices=tuple(devices),
+        kernels=kernels_of(_decisive(reports)),
         failed_at=next((_place_of(report) for report in reports if report.failed), None),
         spans=tuple(Span(*span) for span in usage.spans[:_MOST_SPANS]),
         left_behind=tuple(getattr(reports[-1], LEFT_BEHIND, ())),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from kernlane._model.results import CoverageSummary, Results, Verdict
 from kernlane._reports.advice import advise
 from kernlane._reports.coverage import describe_coverage, describe_least_covered, describe_missed_lines
+from kernlane._reports.kernels import describe_changes, describe_kernels, describe_spills
 from kernlane._reports.markup import block, code
 from kernlane._reports.wording import (
     describe_checked_configs,
@@ -19,6 +20,7 @@ from kernlane._reports.wording import (
     describe_parallel_failures,
     describe_savings,
     describe_split,
+    describe_stops,
     describe_time,
     describe_unchecked_configs,
 )
@@ -50,7 +52,15 @@ def to_markdown(results: Results) -> str:
         _section("Left changed", [f"- {code(line)}" for line in describe_leaks(results)]),
         _section("Flaky", [f"- {code(test.id)}" for test in results.tests if test.flaky]),
         _section("Rerun alone for memory", [f"- {code(test.id)}" for test in results.tests if test.reran_alone]),
-        _section("Compiling", [f"- {code(line)}" for line in describe_compiling(results)]),
+        _section(
+            "Compiling",
+            [f"- {code(line)}" for line in (*describe_compiling(results), *describe_kernels(results.kernels))],
+        ),
+        _section(
+            "Kernels that changed against the base", [f"- {code(line)}" for line in describe_changes(results.kernels)]
+        ),
+        _section("Kernels that spill", [f"- {code(line)}" for line in describe_spills(results.kernels)]),
+        _section("Stopped early", [f"- {code(line)}" for line in describe_stops(results)]),
         _section("Autotuning", [f"- {code(line)}" for line in describe_checked_configs(results)]),
         _section("Discarded by an autotuner", [f"- {code(line)}" for line in describe_discards(results)]),
         _section("Chosen", [f"- {code(line)}" for line in describe_choices(results)]),

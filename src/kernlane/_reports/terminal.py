@@ -7,6 +7,7 @@ from pathlib import Path
 from kernlane._model.results import CoverageSummary, Results
 from kernlane._reports.advice import advise_on_tuning
 from kernlane._reports.coverage import describe_coverage, describe_least_covered, describe_missed_lines, kind_of
+from kernlane._reports.kernels import describe_changes, describe_kernels, describe_spills
 from kernlane._reports.wording import (
     describe_checked_configs,
     describe_choices,
@@ -18,6 +19,7 @@ from kernlane._reports.wording import (
     describe_parallel_failures,
     describe_savings,
     describe_split,
+    describe_stops,
     describe_time,
     describe_unchecked_configs,
 )
@@ -37,9 +39,13 @@ def print_summary(results: Results, out: Path) -> None:
     _say_some("ran out of memory, and was rerun alone", [test.id for test in results.tests if test.reran_alone])
     _say_some("skipped", [f"{reason} ({count})" for reason, count in results.skip_reasons().items()])
     _say_some("discarded by an autotuner", describe_discards(results))
+    _say_some("stopped early", describe_stops(results))
     _say_some("not checked", describe_unchecked_configs(results))
     _say_some("wrong configuration", describe_faulty_configs(results))
-    for line in (*describe_checked_configs(results), *describe_compiling(results), *describe_savings(results)):
+    _say_some("spills", describe_spills(results.kernels))
+    _say_some("changed against the base", describe_changes(results.kernels))
+    compiling = (*describe_compiling(results), *describe_kernels(results.kernels))
+    for line in (*describe_checked_configs(results), *compiling, *describe_savings(results)):
         say(line)
     if split := describe_split(results):
         say(f"time: {split}")

@@ -68,8 +68,23 @@ def describe_compiling(results: Results) -> list[str]:
 
 def _tally(tests: list[Verdict]) -> str:
     counts = f"{plural(len(tests), 'test')} with {plural(sum(test.kernels for test in tests), 'kernel')}"
-    stopped, carried = sum(test.stopped_early for test in tests), sum(test.carried_on for test in tests)
-    return f"{counts}; {stopped} stopped early at a value check, {carried} of them carried on" if stopped else counts
+    stopped, carried = sum(bool(test.stopped_at) for test in tests), sum(test.carried_on for test in tests)
+    return (
+        counts
+        + f"; {carried} carried on past value checks" * bool(carried)
+        + f"; {stopped} stopped early" * bool(stopped)
+    )
+
+
+def describe_stops(results: Results) -> list[str]:
+    """Each line that has ended tests on made-up values, with the remedy."""
+    tests: dict[tuple[str, str], list[str]] = {}
+    for test in (test for test in results.tests if test.stopped_at):
+        tests.setdefault((test.stopped_at, test.remedy), []).append(str(test.key))
+    return [
+        f"{first}{f' and {len(more)} more' * bool(more)}, at {place}. {remedy}"
+        for (place, remedy), (first, *more) in tests.items()
+    ]
 
 
 def describe_discards(results: Results) -> list[str]:

@@ -6,7 +6,8 @@ from kernlane._model.targets import Target
 from kernlane._model.units import GIB
 
 # KiB that one block may ask for, by capability or else by major, from the CUDA programming guide.
-_SHARED_MEMORY = {(7, 5): 64, (8, 0): 163, (8, 7): 163, 5: 48, 6: 48, 7: 96, 8: 99, 12: 99}
+# 10.7's is the oversized limit, which Triton asks for.
+_SHARED_MEMORY = {(7, 5): 64, (8, 0): 163, (8, 7): 163, (10, 7): 327, 5: 48, 6: 48, 7: 96, 8: 99, 12: 99}
 _LARGEST_SHARED_MEMORY = 227
 # Of the V100, A100, H100 and B200. Some kernels are specialised on this number.
 _MULTIPROCESSORS = {7: 80, 8: 108, 9: 132}

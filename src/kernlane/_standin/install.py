@@ -7,7 +7,7 @@ import os
 import pickle
 import pkgutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,16 +17,21 @@ from kernlane._config.settings import load_project
 from kernlane._jits.libraries import JITS
 from kernlane._model.targets import parse_target
 from kernlane._standin.gpu import Gpu
-from kernlane._standin.standin import StandIn, StandInState
+from kernlane._standin.standin import StandIn
+from kernlane._standin.state import StandInState
 from kernlane._standin.tally import Tally, describe
 from kernlane._standin.torch import attach as attach_torch
-from kernlane._util.post_import import when_imported
+from kernlane._standin.values import guards
+from kernlane._standin.values.code_of_tests import CodeOfTests
+from kernlane._standin.values.comparisons import never_call
+from kernlane._util.post_import import follow, when_imported
 
 VARIABLE = "KERNLANE_STANDIN"
 """Carries the stand-in to the Python processes that a test starts."""
 
-_BUILT_IN = {jit.name: jit.adapter for jit in JITS if jit.adapter}
-_NOT_JITS = ("torch", "numpy.testing")
+_BUILT_IN = {jit.adapted_module or jit.name: jit.adapter for jit in JITS if jit.adapter}
+_FLEX = "torch.nn.attention.flex_attention"
+_NOT_JITS = ("torch", _FLEX, "numpy.testing")
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class _Inheritance:
     owner: int
     precompiling: bool
     judged: bool
+    code_of_tests: CodeOfTests | None
+    value_checks: Sequence[str]
 
 
 class Installation:
@@ -46,6 +53,8 @@ class Installation:
         self.state = StandInState()
         self.declared: Mapping[str, str] | None = None
         """The adapters in the project's settings."""
+        self.value_checks: Sequence[str] = ()
+        """The project's own comparisons, as ``module:function``."""
         self.scoped = False
         """Whether `target_scope` has been used, so that libraries may have remembered its GPU."""
         self.escaped: BaseException | None = None
@@ -63,13 +72,19 @@ class Installation:
         declared = load_project(Path.cwd()).settings.compile.adapters if self.declared is None else self.declared
         return {**_BUILT_IN, **installed, **declared}
 
+    @property
+    def _modules(self) -> list[str]:
+        """Those whose import calls for a change."""
+        return list(
+            dict.fromkeys((*_NOT_JITS, *self.adapters, *(each.partition(":")[0] for each in self.value_checks)))
+        )
+
     def enter(self, gpu: Gpu) -> None:
-        names = (*_NOT_JITS, *self.adapters)
         self.state.gpus.append(gpu)
         self._publish()
         if not self._watching:
             self._watching = True
-            for name in names:
+            for name in self._modules:
                 when_imported(name, functools.partial(self._attach, name))
         self.attach_imported()
 
@@ -87,7 +102,7 @@ class Installation:
 
     def attach_imported(self) -> None:
         """Some loaders can't be watched."""
-        for name in (*_NOT_JITS, *self.adapters) if self.state.gpus else ():
+        for name in self._modules if self.state.gpus else ():
             if module := sys.modules.get(name):
                 self._attach(name, module)
 
@@ -98,10 +113,12 @@ class Installation:
 
     def inherit(self, described: str) -> None:
         inherited: _Inheritance = pickle.loads(base64.b64decode(described))
-        self.declared = inherited.adapters
+        self.declared, self.value_checks = inherited.adapters, inherited.value_checks
         self.state = StandInState(
             tally=Tally(inherited.tally, inherited.owner), precompiling=inherited.precompiling, judged=inherited.judged
         )
+        if inherited.code_of_tests:
+            guards.install(self.state, inherited.code_of_tests)
         self.enter(inherited.gpu)
 
     def _attach(self, name: str, module: ModuleType) -> None:
@@ -112,18 +129,27 @@ class Installation:
         try:
             if name == "torch":
                 attach_torch(standin, self.state)
+            elif name == _FLEX:
+                pkgutil.resolve_name("kernlane._standin.torch.tracing:replace_flex_attention")(standin)
             elif name == "numpy.testing":
                 for check in ("assert_allclose", "assert_array_equal", "assert_array_almost_equal"):
                     standin.value_check(module, check)
-            else:
+            if name in self.adapters:
                 pkgutil.resolve_name(self.adapters[name])(standin)
                 self.attached[name] = standin
+                self.state.jits.add(name)
         except Exception as error:
             release = f"{name} {getattr(module, '__version__', '')}".rstrip()
             self.unhooked[name] = (
                 f"the adapter for {release} can't hook it. Use a release that the adapter knows, or mend the adapter."
                 f"\n{describe(error)}"
             )
+        for path in (each.partition(":")[2] for each in self.value_checks if each.startswith(f"{name}:")):
+            owner, _, function = path.rpartition(".")
+            if callable(follow(module, path)):
+                standin.wrap(follow(module, owner), function)(functools.partial(never_call, self.state, function))
+            else:
+                self.unhooked[f"{name}:{path}"] = f"tool.kernlane.compile.value_checks: {name} has no function {path}"
 
     def _publish(self) -> None:
         state = self.state
@@ -132,7 +158,14 @@ class Installation:
             return
         tally = state.tally
         described = _Inheritance(
-            state.gpus[-1], self.adapters, tally.file, tally.owner, state.precompiling, state.judged
+            state.gpus[-1],
+            self.adapters,
+            tally.file,
+            tally.owner,
+            state.precompiling,
+            state.judged,
+            state.code_of_tests,
+            self.value_checks,
         )
         os.environ[VARIABLE] = base64.b64encode(pickle.dumps(described)).decode()
 

@@ -1,22 +1,30 @@
 """`StandIn`, which is all that a JIT's adapter needs of Kernlane."""
 
+import functools
+import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from kernlane._standin.gpu import Gpu
-from kernlane._standin.tally import Fact, Tally, describe
+from kernlane._jits.libraries import JITS
+from kernlane._standin.libcuda import folder_with_libcuda
+from kernlane._standin.obstacles import missing_header
+from kernlane._standin.state import StandInState
+from kernlane._standin.tally import Fact, describe
 from kernlane._standin.toolchain import why_unable
-from kernlane._util.patches import Patches, Wrapper
+from kernlane._standin.values.comparisons import pass_over
+from kernlane._standin.values.excuses import EndlessLoop
+from kernlane._util.patches import Wrapper
 
 __tracebackhide__ = True
 
 _StrPath = str | os.PathLike[str]
 
 _MOST_REPEATS = 20_000
+_LARGEST_GRID, _LARGEST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 _candidate: ContextVar[str | None] = ContextVar("candidate", default=None)
 
 
@@ -37,31 +45,8 @@ class OutOfSharedMemory(RuntimeError):
     pass
 
 
-class EndlessLoop(AssertionError):
-    """A test launches until a result converges, which a made-up one never does."""
-
-
-@dataclass
-class StandInState:
-    """What the adapters of one process share. The stand-in is in place while `gpus`, innermost last, is not empty."""
-
-    gpus: list[Gpu] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
-    patches: Patches = field(default_factory=Patches)
-    precompiling: bool = False
-    """Whether a real GPU of the same kind will run the tests next."""
-    judged: bool = False
-    """Whether a run will report what the tally holds. A plain pytest doesn't."""
-
-    def touch(self) -> Gpu:
-        self.tally.add(Fact.TOUCHED)
-        return self.gpus[-1]
-
-    def passes_over(self, check: str) -> bool:
-        """Whether a comparison is of made-up values, and so should succeed. If so, that is noted."""
-        if made_up := self.judged and bool(self.tally[Fact.LAUNCHED]):
-            self.tally.add(Fact.PASSED_OVER, check)
-        return made_up
+class BadLaunch(RuntimeError):
+    """A GPU would refuse it too."""
 
 
 class StandIn:
@@ -76,6 +61,7 @@ class StandIn:
         self._find_compiler: Callable[[], _StrPath | None] | None = None
         self._progress = (0, 0)
         self._repeats = 0
+        self._reports_every_launch = any(each.name == jit for each in JITS)
 
     # The GPU
 
@@ -92,6 +78,10 @@ class StandIn:
     def shared_memory(self) -> int:
         """The bytes that one block may ask for."""
         return self._state.gpus[-1].shared_memory
+
+    @property
+    def multiprocessors(self) -> int:
+        return self._state.gpus[-1].multiprocessors
 
     @property
     def ahead(self) -> bool:
@@ -116,12 +106,17 @@ class StandIn:
         """`find` gives the nvcc or ptxas for the current target, or ``None``. It is asked whether it knows that."""
         self._find_compiler = find
 
+    def supply_libcuda(self) -> None:
+        """Let the linker find ``-lcuda`` on a host with no driver. Call it before a build that links against that."""
+        if compiler := self._find_compiler and self._find_compiler():
+            folders = os.environ.get("LIBRARY_PATH", "").split(os.pathsep)
+            os.environ["LIBRARY_PATH"] = os.pathsep.join(
+                dict.fromkeys(filter(None, [*folders, str(folder_with_libcuda(os.fspath(compiler)))]))
+            )
+
     def value_check(self, owner: object, name: str) -> None:
         """Have a function that compares values succeed after a launch, so that the test gets to its later kernels."""
-
-        @self.wrap(owner, name)
-        def pass_over(compare: Callable[..., object], *args: Any, **kwargs: Any) -> object:
-            return self._state.passes_over(name) or compare(*args, **kwargs)
+        self.wrap(owner, name)(functools.partial(pass_over, self._state, name))
 
     # What the test does
 
@@ -136,6 +131,8 @@ class StandIn:
         except CannotCompile:
             raise
         except Exception as error:
+            if reason := missing_header(describe(error)):
+                self.unsupported(reason)
             self._state.tally.remove(Fact.OVERSIZED, *self._state.tally[Fact.OVERSIZED])  # It is heard of now.
             if (config := _candidate.get()) is None:
                 self._state.tally.add(Fact.ERROR, describe(error))
@@ -157,17 +154,43 @@ class StandIn:
         if shared_memory > self.shared_memory and _candidate.get() is None:
             self._state.tally.add(Fact.OVERSIZED, self._too_large(kernel, shared_memory))
         self._state.tally.add(Fact.KERNEL, f"{self._jit} {self.target} {kernel}")
+        if not self._reports_every_launch:
+            self._state.tally.add(Fact.NOT_RUN)
         for file in files:
             self._state.tally.add(Fact.FILE, os.path.abspath(file))  # noqa: PTH100
 
-    def launched(self, kernel: str, shared_memory: int = 0) -> None:
-        """Call this in place of a launch. It raises if the target has less than `shared_memory` bytes for a block."""
+    def generated_source(self) -> None:
+        """The JIT has lowered a kernel to text. A test that does no more than check that text gets its real outcome."""
+        self._state.tally.add(Fact.SOURCE)
+
+    def launched(
+        self,
+        kernel: str,
+        shared_memory: int = 0,
+        *,
+        grid: Sequence[int] = (),
+        block: Sequence[int] = (),
+        arguments: Iterable[object] | None = None,
+    ) -> None:
+        """Call this in place of a launch. It raises what a GPU would, as for more `shared_memory` than a block has.
+
+        Give `arguments` if the kernel's results get into Python only through torch's tensors. Kernlane then follows
+        them. Without it, any assertion that fails after the launch is put down to its made-up results.
+        """
         if shared_memory > self.shared_memory:
             with self.compiling():
                 raise OutOfSharedMemory(self._too_large(kernel, shared_memory))
         self.compiled(kernel)
-        self._state.tally.add(Fact.LAUNCHED)
+        if problem := _beyond_the_limits(grid, block) or _on_the_host(arguments or ()):
+            self._state.tally.add(Fact.FAULT, describe(error := BadLaunch(f"{kernel} can't be launched: {problem}")))
+            raise error
+        self._state.tally.launch(is_tracked=arguments is not None)
         self._end_an_endless_loop()
+
+    def guessed(self) -> None:
+        """The test has been handed a result whose very form is made up. An error after that only stops it early."""
+        self._state.tally.add(Fact.GUESSED)
+        self._state.tally.add(Fact.LAUNCHED)
 
     def unsupported(self, reason: str) -> NoReturn:
         """Skip the test, for using a part of the JIT that the adapter can't stand in for."""
@@ -192,3 +215,20 @@ class StandIn:
             return f"{self._jit} finds no CUDA compiler. Install the CUDA toolkit, and put nvcc on PATH."
         problem = why_unable(os.fspath(compiler), self._state.gpus[-1].target)
         return problem and f"{self._jit}'s compiler {problem}"
+
+
+def _beyond_the_limits(grid: Sequence[int], block: Sequence[int]) -> str | None:
+    if any(size > most for size, most in zip(grid, _LARGEST_GRID, strict=False)):
+        return f"its grid is {tuple(grid)}, and CUDA allows at most {_LARGEST_GRID}"
+    if math.prod(block) > _MOST_THREADS or any(size > most for size, most in zip(block, _LARGEST_BLOCK, strict=False)):
+        return f"its block is {tuple(block)}, and CUDA allows at most {_LARGEST_BLOCK}, with {_MOST_THREADS} threads"
+    return None
+
+
+def _on_the_host(arguments: Iterable[object]) -> str | None:
+    if "torch" not in sys.modules:
+        return None
+    from kernlane._standin.torch.marks import is_out_of_reach
+
+    positions = (position for position, each in enumerate(arguments) if is_out_of_reach(each))
+    return next((f"argument {position} is a CPU tensor" for position in positions), None)

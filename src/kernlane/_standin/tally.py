@@ -3,23 +3,41 @@
 import enum
 import json
 import os
+import threading
 import traceback
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from os import access, getpid  # Bound now, since a test may patch os.
+
+from kernlane._standin.values.reads import Calls
 
 
 class Fact(str, enum.Enum):
     TOUCHED = "touched"
+    PLACED = "placed"
+    """A tensor was put on the device."""
     LAUNCHED = "launched"
+    UNTRACKED = "untracked"
+    """Made-up values have come by a way that Kernlane can't follow."""
+    GUESSED = "guessed"
+    """Not only values are made up from here on, but also sizes or results that host code goes by."""
+    NOT_RUN = "not run"
+    """A kernel was compiled that the test would have run on a GPU, whether or not its launch is reported."""
+    SOURCE = "source"
+    """A JIT has generated a kernel's source, and has not been asked to compile it."""
     KERNEL = "kernel"
     FILE = "file"
     ERROR = "error"
+    FAULT = "fault"
+    """An error that is known to have nothing to do with made-up values."""
     DISCARDED = "discarded"
     OVERSIZED = "oversized"
     """A kernel needs too much shared memory, and has not been launched to find that out."""
     ZEROED = "zeroed"
     PASSED_OVER = "passed over"
+    CUT_SHORT = "cut short"
+    """Where a value check has ended a function that launches kernels, although the test went on."""
     UNSUPPORTED = "unsupported"
     """The test needs something of a JIT that its adapter can't stand in for."""
 
@@ -34,6 +52,8 @@ class Tally:
         """Goes up with each test."""
         self.host_memory = 0
         """The bytes of the larger tensors that have been made for real."""
+        self.reads, self.launches = Calls(), Calls()
+        self.read_count = 0
         self._tests_with_launches: set[int] = set()
         self._facts: dict[Fact, dict[str, None]] = defaultdict(dict)
         self._descriptor: int | None = None
@@ -56,11 +76,36 @@ class Tally:
         for text in texts:
             self._facts[fact].pop(text, None)
 
+    @property
+    def has_made_up_values(self) -> bool:
+        return bool(self._facts[Fact.LAUNCHED] or self._facts[Fact.ZEROED])
+
+    def launch(self, *, is_tracked: bool) -> None:
+        self.add(Fact.LAUNCHED)
+        self.launches.add_the_current()
+        if not is_tracked:
+            self.add(Fact.UNTRACKED)
+
+    def read(self) -> None:
+        """The calling code is being handed a value that may be made up."""
+        if self.has_made_up_values:
+            self.read_count += 1
+            self.reads.add_the_current()
+            if threading.current_thread() is not threading.main_thread():
+                self.add(Fact.UNTRACKED)
+
+    def reading(self, measure: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+        """Wraps a function whose result is made up."""
+        self.read()
+        return measure(*args, **kwargs)
+
     def hear_children(self) -> None:
         if self.file:
             with suppress(FileNotFoundError), open(self.file, "rb") as lines:  # noqa: PTH123
                 for fact, text in (json.loads(line) for line in lines if line.endswith(b"\n")):
                     self._facts[Fact(fact)][text] = None
+                    if fact == Fact.LAUNCHED:
+                        self._facts[Fact.UNTRACKED][""] = None
 
     def launched_in(self, earlier_test: int) -> bool:
         return earlier_test in self._tests_with_launches
@@ -69,6 +114,7 @@ class Tally:
         if self._facts[Fact.LAUNCHED]:
             self._tests_with_launches.add(self.test_number)
         self.test_number, self.host_memory = self.test_number + 1, 0
+        self.reads, self.launches = Calls(), Calls()
         self._facts.clear()
         if self.file and access(self.file, os.F_OK):
             with suppress(FileNotFoundError):

@@ -57,7 +57,7 @@ def who_knows(target: Target, installed: _Release | None = None) -> str:
         return "Use CUDA 12.9, the last release that does."
     if first := first_release(target):
         return f"Use CUDA {_dotted(first)} or later."
-    return "No CUDA release up to 13.0 has that target: check its spelling."
+    return "No CUDA release up to 13.0 has that target. Check its spelling, or use a later release."
 
 
 def _dotted(release: _Release) -> str:

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from kernlane._model.errors import UsageError
-from kernlane._model.kernels import Kernel, State
+from kernlane._model.kernels import Kernel, Resources, State
 from kernlane._os.files import write_atomically
 from kernlane._state.stored import Damaged, OtherVersion, convert, read_stored
 
@@ -21,6 +21,7 @@ class _Entry:
     file: str
     line: int
     lines: dict[str, list[int]]
+    resources: dict[str, Resources] = field(default_factory=dict)
 
 
 def write_kernels(folder: Path, kernels: Iterable[Kernel]) -> None:
@@ -28,10 +29,7 @@ def write_kernels(folder: Path, kernels: Iterable[Kernel]) -> None:
     write_atomically(folder / FILE_NAME, f'{{"version": {VERSION},\n "kernels": [{entries}\n ]\n}}\n')
 
 
-def read_kernels(folder: Path) -> list[Kernel] | None:
-    """``None`` if the run wrote no such file."""
-    if not (path := folder / FILE_NAME).exists():
-        return None
+def read_kernels(path: Path) -> list[Kernel]:
     try:
         return list(map(_kernel_of, convert(read_stored(path, VERSION).get("kernels"), list[_Entry])))
     except OtherVersion as error:
@@ -44,12 +42,18 @@ def _fields_of(kernel: Kernel) -> dict[str, object]:
     lines: dict[str, list[int]] = {}
     for line, state in sorted(kernel.statements.items()):
         lines.setdefault(state.word, []).append(line)
-    place = {"name": kernel.name, "file": kernel.file, "line": kernel.line}
-    return {**place, "state": kernel.state.word, "missed_lines": kernel.missed_lines, "lines": lines}
+    place: dict[str, object] = {"name": kernel.name, "file": kernel.file, "line": kernel.line}
+    resources = {target: asdict(needs) for target, needs in kernel.resources.items()}
+    return place | {
+        "state": kernel.state.word,
+        "missed_lines": kernel.missed_lines,
+        "lines": lines,
+        "resources": resources,
+    }
 
 
 def _kernel_of(entry: _Entry) -> Kernel:
     if unknown := entry.lines.keys() - _STATES.keys():
         raise Damaged(f"{entry.name} has lines in the unknown state {min(unknown)!r}")
     statements = {line: _STATES[word] for word, lines in entry.lines.items() for line in lines}
-    return Kernel(entry.name, entry.file, entry.line, statements)
+    return Kernel(entry.name, entry.file, entry.line, statements, entry.resources)

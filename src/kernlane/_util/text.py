@@ -8,15 +8,24 @@ from collections.abc import Iterable
 
 # Control characters, lone surrogates and non-characters: XML forbids them, and terminals obey some.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_DIAGNOSTIC = re.compile(r"^.*([:;]|ptxas\S*|nvcc) +(fatal error|error|fatal) *:.*$", re.MULTILINE)
+_DIAGNOSTIC = re.compile(r"^(?P<cause>.*([:;]|ptxas\S*|nvcc) +(fatal error|error|fatal) *:.*)$", re.MULTILINE)
+_FIRST_CAUSE = re.compile(
+    r"^( *)Traceback \(most recent call last\):\n(?:\1 .*\n)+(?P<cause>.+\S)(?<!:)$", re.MULTILINE
+)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 def gist(problem: str) -> str:
-    """The line that sums a compile error up: the first diagnostic, which may follow much source, or else the last."""
-    match = _DIAGNOSTIC.search(problem)
+    """The line that sums a compile error up.
+
+    That is the first diagnostic, which may follow much source, or what began a chain of tracebacks, or else the last.
+    """
+    problem = _COLOUR.sub("", problem)
+    if match := _DIAGNOSTIC.search(problem) or _FIRST_CAUSE.search(problem):
+        return match["cause"].strip()
     lines = [line.strip() for line in problem.splitlines()]
     marked = lines[-1:] == ["^"] and len(lines) > 1  # Triton points at the source, and may add no more.
-    return match[0].strip() if match else next(filter(None, reversed(lines[:-1] if marked else lines)), "")
+    return next(filter(None, reversed(lines[:-1] if marked else lines)), "")
 
 
 def say(message: str) -> None:

@@ -1,9 +1,10 @@
-"""A merge's coverage, its kernels, and the gates that apply to them."""
+"""A merge's coverage, and the gates that apply to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernlane._commands.merge.kernels import MergedKernels
 from kernlane._commands.merge.shard_checks import Runs
 from kernlane._commands.merge.verdict import gates_of, is_narrowed_by_changes
 from kernlane._commands.run.coverage_step import check_gates, report_coverage, summary_of
@@ -12,10 +13,8 @@ from kernlane._coverage.gaps import Gaps, describe_unmeasured
 from kernlane._coverage.lines import Covered, add_coverage, mark_kernels
 from kernlane._coverage.patch import Patch, read_patch
 from kernlane._model.errors import CoverageError, GateError, UsageError
-from kernlane._model.kernels import Kernel, joined
 from kernlane._model.request import NO_PATCH
 from kernlane._model.results import Results
-from kernlane._state.kernels_file import read_kernels, write_kernels
 
 
 @dataclass(frozen=True)
@@ -31,20 +30,17 @@ class CoverageOptions:
 class MergedCoverage:
     """Making one checks the options, before anything is written."""
 
-    def __init__(self, root: Path, runs: Runs, options: CoverageOptions) -> None:
-        self._root, self._runs, self._options = root, runs, options
+    def __init__(self, root: Path, runs: Runs, options: CoverageOptions, kernels: MergedKernels) -> None:
+        self._root, self._runs, self._options, self._kernels = root, runs, options, kernels
         self._measured = {source: run for source, run in runs.items() if run.coverage}
         if not self._measured and options != CoverageOptions():
             raise UsageError(f"none of {', '.join(map(str, runs))} has coverage. Run those lanes with --coverage.")
-        self._kernels = {source: found for source in runs if (found := read_kernels(source)) is not None}
         self._notes: list[str] = []
         self._patch = read_patch(root, options.patch) if options.patch else self._patch_of_the_runs()
 
     def add_to(self, results: Results, lanes: Sequence[Runs], out: Path) -> Results:
         """Writes the reports. Gives `results` with the coverage, and with the exit code of a gate that was missed."""
         results = replace(results, notes=(*results.notes, *self._notes))
-        if self._kernels:
-            write_kernels(out, self._kernels_of(self._runs))
         try:
             if self._measured:
                 files, gaps = self._coverage_of(self._runs)
@@ -74,9 +70,6 @@ class MergedCoverage:
             self._notes.append(f"the changed lines are not listed. {error}")
             return None
 
-    def _kernels_of(self, runs: Runs) -> list[Kernel]:
-        return joined(kernel for source in runs for kernel in self._kernels.get(source, ()))
-
     def _coverage_of(self, runs: Runs) -> tuple[Covered, Gaps]:
         """A file that one lane never compiled is no gap if another has measured it."""
         files: Covered = {}
@@ -93,7 +86,7 @@ class MergedCoverage:
                 raise CoverageError(
                     f"{name} is in the coverage but not in {self._root}. Merge in the checkout that ran."
                 )
-        mark_kernels(files, self._kernels_of(runs))
+        mark_kernels(files, self._kernels.of(runs))
         return files, gaps
 
     def _hold_shards_to_their_gates(self, lane: Runs) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.merge.coverage import CoverageOptions, MergedCoverage
+from kernlane._commands.merge.kernels import MergedKernels
 from kernlane._commands.merge.shard_checks import Runs, check_one_commit, doubts_about, whole_lanes
 from kernlane._commands.merge.verdict import (
     failed_beyond_its_tests,
@@ -29,13 +30,21 @@ from kernlane._state.history import History
 from kernlane._state.results_file import read_results
 
 
-def merge(project: Project, folders: Sequence[Path], out: Path, options: CoverageOptions) -> int:
+def merge(
+    project: Project,
+    folders: Sequence[Path],
+    out: Path,
+    options: CoverageOptions,
+    base: Path | None = None,
+    require_kernels: bool = False,
+) -> int:
     if out.resolve() in (source.resolve() for source in folders):
         raise UsageError(f"--out: {str(out)!r} is also an input, which would be lost. Name another folder.")
     runs = {source: read_results(source / "results.json") for source in dict.fromkeys(folders)}
     check_one_commit(runs)
     lanes = whole_lanes(runs)
-    coverage = MergedCoverage(project.root, runs, options)
+    kernels = MergedKernels(project, runs, base=base, required=require_kernels)
+    coverage = MergedCoverage(project.root, runs, options, kernels)
     folder.check_room_for_coverage(out)
     folder.prepare_folder(out)
     with command_log(out, "merge", f"{', '.join(map(str, runs))}, {options}"):
@@ -43,7 +52,7 @@ def merge(project: Project, folders: Sequence[Path], out: Path, options: Coverag
             log.info("%s has exit code %d: %s", source, run.exit_code, describe_counts(run))
         results = _joined(runs, lanes)
         results = replace(results, notes=(*results.notes, *_learn(project, runs, out)))
-        results = without_secrets(coverage.add_to(results, lanes, out), os.environ)
+        results = without_secrets(coverage.add_to(kernels.add_to(results, lanes, out), lanes, out), os.environ)
         log_outcome(results.exit_code, results.reason or describe_counts(results), results.notes)
         folder.write_reports(results, out)
     terminal.print_summary(results, out)

@@ -34,7 +34,16 @@ from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
 from kernlane._impact.changes import Impact
 from kernlane._impact.dependencies import Snapshot
-from kernlane._model.errors import Cancelled, ExitCode, KernlaneError, MissingError, TimeLimitReached, UsageError
+from kernlane._model.errors import (
+    Cancelled,
+    ExitCode,
+    GateError,
+    KernlaneError,
+    MissingError,
+    TimeLimitReached,
+    UsageError,
+)
+from kernlane._model.kernels import Kernel
 from kernlane._model.request import RunRequest, workload
 from kernlane._model.results import Outcome, Results, Shard
 from kernlane._os.files import private_temporary_folder, scratch_folder
@@ -51,7 +60,7 @@ from kernlane._selection.listed import Listed
 from kernlane._selection.paths import select_paths
 from kernlane._selection.sizes import size_in
 from kernlane._state.history import History, HistoryEntry
-from kernlane._state.kernels_file import write_kernels
+from kernlane._state.kernels_file import read_kernels
 from kernlane._state.results_file import read_results
 from kernlane._util.text import say
 
@@ -106,6 +115,7 @@ class _Run:
         examples = self._find_examples()
         scope = self._measured_scope(examples)
         patch = read_patch(project.root, request.patch) if request.patch else None
+        base = read_kernels(request.base_kernels) if request.base_kernels else None
         with self._interruptions.allowed():  # It may wait for the ledger.
             devices = self._find_devices()
         history = History(project.state, self._origin.model, workload(self._size, request.autotune))
@@ -144,7 +154,7 @@ class _Run:
                 ctest=ctest,
                 own_modules=None if request.no_build else tuple(own_modules(project)),
             )
-            kernels, measurement = _instruments(plan, scope, built) if scope else (None, None)
+            kernels, measurement = _instruments(plan, scope, built, base) if scope else (None, None)
             caches = holding.enter_context(keeping_compiles(project))
             if not measurement or project.settings.coverage.keep_jit_caches:
                 caches |= holding.enter_context(own_caches(project, built.stage, os.environ))
@@ -157,10 +167,10 @@ class _Run:
             self._remember(history)
             if request.shard:
                 self._add(origin=with_untracked_files(self._origin, project.root, self.results, self._began_at))
-            if kernels and self._report_measurements(kernels, measurement, patch) and measurement:
-                if snapshot:
+            if kernels and self._report_measurements(kernels, measurement, patch):
+                if snapshot and measurement:
                     self._note(save_map(plan, snapshot, self._setting(), measurement, self.results, self._out))
-                self._hold_to_the_gates()
+                self._hold_to_the_gates(kernels)
 
     def fail(self, error: KernlaneError) -> None:
         """A missed gate or a failed merge does not hide an earlier failure's exit code."""
@@ -191,7 +201,7 @@ class _Run:
     def _measured_scope(self, examples: Examples) -> Scope | None:
         if self._request.coverage:
             folder.check_room_for_coverage(self._out)
-        elif not self._request.compile_only:
+        elif not self._request.follows_kernels:
             return None
         return coverage_scope(self._project, self._request.coverage_sources, {*examples.scripts, *examples.tested})
 
@@ -268,7 +278,7 @@ class _Run:
     def _report_measurements(self, kernels: KernelStep, measurement: Measurement | None, patch: Patch | None) -> bool:
         """Whether there was anything to report. A patch that no test covers is something."""
         request, root = self._request, self._project.root
-        is_wanted_anyway = request.shard or (patch and not self.results.exit_code)
+        is_wanted_anyway = request.shard or ((patch or request.require_kernels) and not self.results.exit_code)
         if not is_wanted_anyway and all(
             test.outcome in (Outcome.SKIPPED, Outcome.NOT_RUN) for test in self.results.tests
         ):
@@ -278,7 +288,7 @@ class _Run:
             return False
         with self._interruptions.allowed():
             files, gaps = measurement.gather() if measurement else ({}, Gaps())
-            write_kernels(self._out, kernels.gather(files, gaps))
+            self._add(kernels=kernels.report(files, gaps, self._out))
             if measurement:
                 summary = summary_of(files, gaps, None if request.shard else patch, root)
                 report_coverage(files, summary, root, self._out, request.is_partial)
@@ -287,7 +297,7 @@ class _Run:
                 self._note(*gaps.sentences())
         return True
 
-    def _hold_to_the_gates(self) -> None:
+    def _hold_to_the_gates(self, kernels: KernelStep) -> None:
         """The patch's applies to a narrowed run too, since ``--changed`` leaves in every test that could cover it."""
         request = self._request
         whole, of_the_patch = request.fail_under, request.fail_under_patch
@@ -296,14 +306,25 @@ class _Run:
             whole = None
         if request.patch and request.shard:
             self._note("--patch is not applied to a shard. `kernlane merge` applies it.")
+        if request.require_kernels and (request.shard or self.results.narrowed):
+            self._note(
+                "--require-kernels is not applied to a part of the tests. For shards, `kernlane merge` applies it."
+            )
+        elif request.require_kernels:
+            try:
+                kernels.require()
+            except GateError as error:  # The coverage's gates have their say too.
+                self.fail(error)
         if self.results.coverage:
             check_gates(self.results.coverage, whole, of_the_patch)
 
 
-def _instruments(plan: Plan, scope: Scope, built: Built) -> tuple[KernelStep, Measurement | None]:
+def _instruments(
+    plan: Plan, scope: Scope, built: Built, base: list[Kernel] | None
+) -> tuple[KernelStep, Measurement | None]:
     staged = built.stage.sources if built.stage else {}
     scope, request = scope.with_installed(staged.values()), plan.request
-    kernels = KernelStep(plan, scope, built)
+    kernels = KernelStep(plan, scope, built, base)
     if not request.coverage:
         return kernels, None
     return kernels, Measurement(plan.scratch / "coverage", scope, staged, built.instrumented, branch=request.branch)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from tilelang.autotuner.tuner import AutoTuner
@@ -9,6 +10,7 @@ from tilelang.cache.kernel_cache import KernelCache
 from tilelang.jit.adapter.base import BaseKernelAdapter
 from tilelang.language.eager.builder import Builder
 
+from kernlane._jits.tilelang import shared_memory_of
 from kernlane._kernels.coverage import KernelCoverage
 
 __tracebackhide__ = True
@@ -73,4 +75,7 @@ def _follow_kernels(kernels: KernelCoverage, lines_by_body: Mapping[Any, Any]) -
         """The cache in memory may have the same kernel from another file."""
         kernel = original(cache, func, *args, **kwargs)
         has_compiled(kernel.adapter, func)
+        library = getattr(kernel.adapter, "libpath", None)
+        if (lines := vars(kernel.adapter).get(_LINES)) and library and Path(library).is_file():
+            session.built(lines[0], Path(library).read_bytes(), shared_memory_of(kernel.adapter))
         return kernel

@@ -1,15 +1,11 @@
-"""Triton: its front end tells which statements it compiles, and puts a marker before each run of them.
-
-A marker is inline assembly with a side effect, so no pass may move it to where the statements don't run. In the PTX it
-is a comment, which then becomes a store to a probe.
-"""
+"""Triton: its front end tells which statements it compiles, and puts a marker before each run of them."""
 
 import ast
 import functools
 import importlib
 import json
 import os
-import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -25,9 +21,8 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import FileCacheManager
 from triton.runtime.jit import JITFunction
 
+from kernlane._kernels.adapters import triton_markers as markers
 from kernlane._kernels.coverage import KernelCoverage
-from kernlane._kernels.events import Lines
-from kernlane._kernels.probes import Place
 from kernlane._kernels.session import Session
 from kernlane._os.files import write_atomically
 
@@ -35,10 +30,6 @@ __tracebackhide__ = True
 
 _Original = Callable[..., Any]
 _compiler = importlib.import_module("triton.compiler.compiler")
-
-_PROBES = "kernlane_probes"
-"""The name of the array in the module, and of the list of its places in the kernel's metadata."""
-_MARKER = re.compile(r"// kernlane probe ([0-9a-f]+)")
 
 
 @dataclass
@@ -70,7 +61,6 @@ def attach(kernels: KernelCoverage) -> None:
         kernels.wrap(owner, "compile")(adapter.compile)
     kernels.wrap(_compiler, "get_cache_manager")(adapter.cache_for)
     kernels.wrap(_compiler.ASTSource, "hash")(_hash)
-    kernels.wrap(_compiler.ASTSource, "make_ir")(_make_ir)
     kernels.wrap(CodeGenerator, "visit_compound_statement")(adapter.visit)
     if "nvidia" in backends:
         kernels.wrap(backends["nvidia"].compiler, "make_ptx")(_make_ptx)
@@ -115,6 +105,8 @@ class _Adapter:
         if refusal:
             self._session.lose(f"{src.name} does not compile with probes, so it ran without", refusal)
         self._record(kernel, compilation, lambda: original(src, *args, **kwargs))
+        if not compilation.probed and "cubin" in kernel.asm:
+            self._session.built(self._lines[kernel.hash][0], kernel.asm["cubin"], kernel.metadata.shared)
         return kernel
 
     def _record(self, kernel: Any, compilation: _Compilation, compile_again: Callable[[], object]) -> None:
@@ -132,8 +124,10 @@ class _Adapter:
         """A test that names a cache of its own gets it. The key still keeps other runs from a kernel with probes."""
         compilation, own = _current.get(), self._setup.probed_cache
         if compilation and compilation.only_to_look:
-            return SimpleNamespace(get_group=lambda _name: None)
-        if compilation and compilation.probed and own and os.environ.get("TRITON_CACHE_DIR") == self._usual_cache:
+            return SimpleNamespace(get_group=lambda _name: None, put=_stop_looking)
+        named, inductors = os.environ.get("TRITON_CACHE_DIR"), os.environ.get("TORCHINDUCTOR_CACHE_DIR")
+        is_usual = named == self._usual_cache or (named and inductors and named.startswith(inductors))
+        if compilation and compilation.probed and own and is_usual:
             return _OwnCache(own, key)
         return original(key)
 
@@ -148,13 +142,14 @@ class _Adapter:
             seen = compilation.own if generator.is_kernel else compilation.called
             seen[file] = sorted({*seen.get(file, ()), *lines})
             if compilation.probed and (builder := generator.builder).options.backend_name == "cuda":
-                marker = f"// kernlane probe {json.dumps([file, lines]).encode().hex()}"
-                builder.create_inline_asm(marker, "=r", [], [builder.get_int32_ty()], False, 1)
+                builder.create_inline_asm(
+                    markers.marker_for((file, lines)), "=r", [], [builder.get_int32_ty()], False, 1
+                )
             original(generator, run)
 
-    def before_a_launch(self, original: _Original, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-        metadata = original(kernel, *args, **kwargs)
-        if kernel.hash in self._lines and not self._session.has_a_standin:
+    def before_a_launch(self, original: _Original, kernel: Any, grid: Sequence[int], /, *args: Any) -> Any:
+        metadata = original(kernel, grid, *args)
+        if kernel.hash in self._lines and all(grid) and not self._session.has_a_standin:
             if kernel not in self._on_launch:
                 self._on_launch[kernel] = self._watch(kernel)
             self._on_launch[kernel]()
@@ -162,27 +157,18 @@ class _Adapter:
 
     def _watch(self, kernel: Any) -> Callable[[], None]:
         kernel._init_handles()
-        if not (kernel.module and (places := getattr(kernel.metadata, _PROBES, None))):
+        if not (kernel.module and (places := getattr(kernel.metadata, markers.PROBES, None))):
             return functools.partial(self._session.launched, *self._lines[kernel.hash])
+        unsound = markers.unsound(kernel.asm.get("ttir", ""), kernel.asm.get("ttgir", ""))
+        sound = [(file, [] if (file, lines) in unsound else lines) for file, lines in places]
         device = triton.runtime.driver.active.get_current_device()
-        mark_as_unread, unprobed = self._session.watch(kernel.module, device, {_PROBES: places}), _unprobed(kernel)
+        mark_as_unread = self._session.watch(kernel.module, device, {markers.PROBES: sound})
 
         def on_launch() -> None:
             mark_as_unread()
-            self._session.launched({}, *unprobed)
+            self._session.launched({}, *({file: lines} for file, lines in unsound))
 
-        return on_launch if unprobed else mark_as_unread
-
-
-def _unprobed(kernel: Any) -> list[Lines]:
-    """The lines whose markers a pass has dropped, as Hopper's warp specialisation does in the loop that it splits."""
-    before, after = (set(_MARKER.findall(kernel.asm.get(stage, ""))) for stage in ("ttir", "ttgir"))
-    return [{file: lines} for file, lines in map(_place_of, before - after)]
-
-
-def _place_of(marker: str) -> Place:
-    file, lines = json.loads(bytes.fromhex(marker))
-    return file, lines
+        return on_launch if unsound else mark_as_unread
 
 
 def _file_of(kernel: Any) -> str:
@@ -199,16 +185,20 @@ def _as_the_current(compilation: _Compilation) -> Iterator[_Compilation]:
 
 
 def _hash(original: _Original, src: Any) -> str:
-    """Triton's own key does not tell a kernel from its copy in another file."""
-    compilation = _current.get()
-    return f"{original(src)}-probed-{_file_of(src.fn)}" if compilation and compilation.probed else str(original(src))
+    """Triton's own key stays the same in another file, and when a longer decorator moves the kernel's lines."""
+    if not ((compilation := _current.get()) and compilation.probed):
+        return str(original(src))
+    return f"{original(src)}-probed-{(file := _file_of(src.fn))}-{_digest_of(file)}"
 
 
-def _make_ir(original: _Original, /, *args: Any, **kwargs: Any) -> Any:
-    module = original(*args, **kwargs)
-    if (compilation := _current.get()) and compilation.only_to_look:
-        raise _HasLooked
-    return module
+@functools.cache
+def _digest_of(file: str) -> int:
+    return zlib.crc32(Path(file).read_bytes()) if Path(file).is_file() else 0
+
+
+def _stop_looking(*_args: object, **_kwargs: object) -> None:
+    """The first thing that Triton stores is what its front end has made."""
+    raise _HasLooked
 
 
 def _straight_runs(statements: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:
@@ -226,10 +216,6 @@ def _straight_runs(statements: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:
 
 
 def _make_ptx(original: _Original, backend: Any, src: Any, metadata: dict[str, Any], *args: Any) -> str:
-    ptx = str(original(backend, src, metadata, *args))
-    if not (markers := {marker: number for number, marker in enumerate(dict.fromkeys(_MARKER.findall(ptx)))}):
-        return ptx
-    metadata[_PROBES] = list(map(_place_of, markers))
-    ptx = _MARKER.sub(lambda match: f"st.global.u8 [{_PROBES}+{markers[match[1]]}], 1;", ptx)
-    declaration = f".visible .global .align 1 .b8 {_PROBES}[{len(markers)}];"
-    return re.sub(r"^\.address_size \d+$", rf"\g<0>\n{declaration}", ptx, count=1, flags=re.MULTILINE)
+    ptx, places = markers.with_probes(original(backend, src, metadata, *args))
+    metadata |= {markers.PROBES: places} if places else {}
+    return ptx

@@ -18,6 +18,7 @@ _QUALIFIERS = rb"__(?:device|global)__|(?:CUTLASS|CUTE|C10|TL|CUB|THRUST|_CCCL)_
 _TYPENAME = rb"\btypename(?=\s+\w*\s*(?:::|<))"  # The parser knows it only in declarations.
 _SIMPLE = ("declaration", "expression_statement", "return_statement", "alias_declaration", "static_assert_declaration")
 _JUMP = re.compile(rb"\b(?:return|break|continue|goto|case|default|exit|trap|__trap|[A-Z][A-Z0-9_]+\s*\()")
+_BARE_CALL = re.compile(rb"(?!(?:if|for|while|switch)\b)\w+\s*\(")  # It may be a macro that returns.
 _NAME_AND_BODY = rb"[^;{}=]*?\b(?!__)(?P<name>\w+)\s*\([^;{}]*\{"
 _CONSTEXPR = re.compile(rb"\bconst(?:expr|eval)\b")
 _FUNCTIONS = ("function_definition", "lambda_expression")
@@ -51,6 +52,12 @@ class DeviceFunction:
     is_understood: bool
     """If the parser has stumbled in it, as over a macro, it gets no probes."""
     probes: list[Probe]
+    is_a_kernel: bool = False
+    """As opposed to a helper."""
+
+    @property
+    def statements(self) -> list[int]:
+        return sorted({line for probe in self.probes for line in probe.lines})
 
 
 @dataclass
@@ -118,6 +125,7 @@ class _Reader:
             is_also_for_the_host=bool(re.search(rb"__host__|HOST", head)),
             is_understood=is_understood,
             probes=list(self._probes_in(body)) if is_understood else [],
+            is_a_kernel=bool(re.search(rb"__global__|_GLOBAL\b", head)),
         )
 
     def _head_of(self, function: Node, body: Node) -> bytes:
@@ -149,7 +157,7 @@ class _Reader:
                 if not probe:
                     yield (probe := Probe(self._before(child), []))
                 probe.lines.append(child.start_point[0] + 1)
-            if _JUMP.search(self._code, child.start_byte, child.end_byte):
+            if _JUMP.search(self._code, *child.byte_range) or _BARE_CALL.match(self._code, child.start_byte):
                 probe = None
 
     def _before(self, statement: Node) -> int:

@@ -1,8 +1,7 @@
 """Judges a test that met the stand-in. Its values were made up, so only its kernels count."""
 
 import dataclasses
-import re
-import traceback
+import os
 from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
@@ -12,16 +11,20 @@ import pytest
 from kernlane._plan import Plan, Role
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._standin.install import INSTALLATION
-from kernlane._standin.standin import EndlessLoop
+from kernlane._standin.obstacles import missing_adapter
+from kernlane._standin.standin import BadLaunch
 from kernlane._standin.tally import Fact, Tally, describe
+from kernlane._standin.values.excuses import EndlessLoop, is_a_value_check, passed_through, steps_of
 from kernlane._util.text import clip, gist, plural
 
 _ATTRIBUTE = "kernlane_compiled"
+_KERNELS = "kernlane_kernels"
 _PROPERTY = ("kernlane_outcome", "compiled")
 _NO_KERNEL = "it used the stand-in device, but reached no kernel"
 _MADE_UP = "This ran on a stand-in GPU, where the outputs of kernels and all large tensors are zeros."
-_VALUE_CHECKS = (AssertionError, ArithmeticError, pytest.fail.Exception)
-_CHECKS_VALUES = re.compile(r"testing|profiler")
+_AS_TEST_CODE = "Add {!r} to tool.kernlane.compile.test_code."
+_AS_A_VALUE_CHECK = "List the function that compares in tool.kernlane.compile.value_checks, as {!r}."
+_OUT_OF_SIGHT = "What follows needs real results. Give any later kernels a test of their own."
 _LONGEST_DISCARD = 2000
 
 
@@ -32,6 +35,8 @@ class Compiled:
     carried_on: bool
     discarded: tuple[str, ...]
     message: str
+    stopped_at: str
+    remedy: str
 
 
 def compiled_of(report: pytest.TestReport) -> Compiled | None:
@@ -39,8 +44,14 @@ def compiled_of(report: pytest.TestReport) -> Compiled | None:
     return Compiled(**fields) if fields else None
 
 
+def kernels_of(report: pytest.TestReport) -> int:
+    """For a test that has compiled some, and has its real outcome all the same."""
+    return getattr(report, _KERNELS, 0)
+
+
 class CompileJudge:
     def __init__(self, plan: Plan, role: Role) -> None:
+        self._root = plan.project.root
         self._strict = plan.project.settings.compile.strict_autotune
         self._throughout = role.standin is not None
         """Whether the whole process has a stand-in. Elsewhere only `target_scope` brings one."""
@@ -62,11 +73,13 @@ class CompileJudge:
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
         """A shared fixture's kernels, and its made-up values, belong to every test that uses it."""
         __tracebackhide__ = True
-        before = self._tally[Fact.KERNEL]
+        before, reads = self._tally[Fact.KERNEL], self._tally.read_count
         try:
             return (yield)
         finally:
             self._of_fixtures[fixturedef.argname] = {*self._tally[Fact.KERNEL]} - {*before}
+            if self._tally.read_count > reads or self._tally[Fact.UNTRACKED]:
+                INSTALLATION.state.fixtures_with_reads.add(fixturedef.argname)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -95,43 +108,46 @@ class CompileJudge:
                 self._fail(item, report, self._unraised_problems(item), raised=False)
         elif obstacle := self._obstacle(error):
             _skip(item, report, obstacle)
-        elif not tally[Fact.TOUCHED]:
-            return
-        elif error and not self._is_value_check(error):
-            self._fail(item, report, [*tally[Fact.ERROR], *tally[Fact.DISCARDED]], raised=True)
+        elif tally[Fact.TOUCHED]:
+            self._judge_its_kernels(item, report, error)
+
+    def _judge_its_kernels(self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> None:
+        tally = self._tally
+        if error and not self._is_value_check(error):
+            is_of_a_jit = any(passed_through(error, jit) for jit in INSTALLATION.state.jits)
+            discarded = tally[Fact.DISCARDED][::-1] if is_of_a_jit and not isinstance(error, BadLaunch) else ()
+            self._fail(item, report, [*tally[Fact.ERROR], *discarded], raised=True)
             if tally[Fact.LAUNCHED] or tally[Fact.ZEROED]:
                 report.sections.append(("Kernlane", _MADE_UP))
         elif report.when != "teardown" and (problems := self._unraised_problems(item)):
             self._fail(item, report, problems, raised=False)
+        elif not error and self._throughout and self._has_only_generated_code():
+            setattr(report, _KERNELS, len(tally[Fact.KERNEL]))
         elif tally[Fact.KERNEL] or report.when == "teardown":
             self._pass(item, report, error)
         elif self._throughout:
             _skip(item, report, _NO_KERNEL)
 
+    def _has_only_generated_code(self) -> bool:
+        """Then nothing that it has checked was made up."""
+        tally = self._tally
+        is_unreal = tally[Fact.LAUNCHED] or tally[Fact.NOT_RUN] or tally[Fact.PASSED_OVER] or tally[Fact.DISCARDED]
+        return bool(tally[Fact.KERNEL] or tally[Fact.SOURCE]) and not is_unreal
+
     def _obstacle(self, error: BaseException | None) -> str | None:
         """Why the test could not be compiled, through no fault of its own."""
         unhooked = [*INSTALLATION.unhooked.values()] if self._tally[Fact.TOUCHED] else []
         toolchains = [
-            problem for jit, problem in INSTALLATION.problems().items() if error and _passed_through(error, jit)
+            problem for jit, problem in INSTALLATION.problems().items() if error and passed_through(error, jit)
         ]
-        return next(iter([*self._tally[Fact.UNSUPPORTED], *unhooked, *toolchains]), None)
+        is_stranded = error and INSTALLATION.state.gpus and not self._tally[Fact.ERROR]
+        stranded = missing_adapter(error) if error and is_stranded else None
+        return next(iter([*self._tally[Fact.UNSUPPORTED], *unhooked, *toolchains]), stranded)
 
     def _is_value_check(self, error: BaseException) -> bool:
-        """An assertion in a JIT is about the kernel, and one in torch about a gap in the stand-in.
-
-        One outside a `target_scope` is about real values.
-        """
-        in_a_library = _is_in(_modules_of(error)[-1], "torch") or any(
-            _passed_through(error, jit) for jit in INSTALLATION.attached
-        )
-        return (
-            isinstance(error, _VALUE_CHECKS)
-            and not isinstance(error, pytest.xfail.Exception)
-            and bool(self._tally[Fact.LAUNCHED])
-            and (bool(INSTALLATION.state.gpus) or error is INSTALLATION.escaped)
-            and (isinstance(error, EndlessLoop) or not in_a_library)
-            and describe(error) not in self._tally[Fact.ERROR]
-        )
+        """One outside a `target_scope` is about real values."""
+        is_on_the_standin = bool(INSTALLATION.state.gpus) or error is INSTALLATION.escaped
+        return is_on_the_standin and is_a_value_check(error, INSTALLATION.state)
 
     def _unraised_problems(self, item: pytest.Item) -> list[str]:
         if declaration_of(item).allow_faults:
@@ -168,12 +184,15 @@ class CompileJudge:
         parts = [plural(kernels, "kernel")]
         if discarded:
             parts.append(f"the autotuner discarded {plural(len(discarded), 'configuration')}")
-        if error:
-            parts.append(f"stopped early, at a value check on made-up data: {clip(describe(error), 500)}")
+        stopped_at, remedy = self._stop(error)
+        if stopped_at:
+            parts.append(f"stopped early at {stopped_at}, on made-up data")
+            parts += [clip(describe(error), 500)] if error else ()
         elif passed_over:
-            parts.append(f"stopped early at {', '.join(passed_over)} on made-up data, and was carried on to its end")
+            parts.append(f"carried on past {clip(', '.join(passed_over), 200)}, on made-up data")
+        carried_on = bool(passed_over and not stopped_at)
         compiled = Compiled(
-            kernels, bool(error or passed_over), bool(passed_over and not error), discarded, "; ".join(parts)
+            kernels, bool(stopped_at or passed_over), carried_on, discarded, "; ".join(parts), stopped_at, remedy
         )
         if report.when == "setup":  # A pass would have pytest call the test without its fixtures.
             _skip(item, report, compiled.message)
@@ -182,6 +201,26 @@ class CompileJudge:
         setattr(report, _ATTRIBUTE, dataclasses.asdict(compiled))
         if report.when != "teardown" and _PROPERTY not in item.user_properties:
             item.user_properties.append(_PROPERTY)
+
+    def _stop(self, error: BaseException | None) -> tuple[str, str]:
+        """Where the test, or a part of it, has ended before its time, and what would carry it on."""
+        if not error:
+            file, _, line = next(iter(self._tally[Fact.CUT_SHORT]), "").rpartition(":")
+            return (f"{self._name_of(file)}:{line}", _AS_TEST_CODE.format(self._name_of(file))) if file else ("", "")
+        if not (steps := steps_of(error)):
+            return "an unknown line", _OUT_OF_SIGHT
+        (frame, number), code = steps[-1], INSTALLATION.state.code_of_tests
+        name, module = self._name_of(frame.f_code.co_filename), frame.f_globals.get("__name__", "")
+        if isinstance(error, EndlessLoop) or not code or self._tally[Fact.GUESSED]:
+            remedy = _OUT_OF_SIGHT
+        elif isinstance(error, AssertionError) and not code.has(module, frame.f_code.co_filename):
+            remedy = _AS_TEST_CODE.format(name)
+        else:
+            remedy = _AS_A_VALUE_CHECK.format(f"{module}:{frame.f_code.co_name}" if steps[1:] else "module:function")
+        return f"{name}:{number}", remedy
+
+    def _name_of(self, file: str) -> str:
+        return os.path.realpath(file).removeprefix(f"{self._root.resolve()}/")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, tuple[str, Any]] | None:
@@ -211,17 +250,3 @@ def _conclude(report: pytest.TestReport, outcome: Any, longrepr: Any) -> None:
     """An ``xfail`` marker speaks of the values on a real device."""
     report.outcome, report.longrepr = outcome, longrepr
     vars(report).pop("wasxfail", None)
-
-
-def _modules_of(error: BaseException) -> list[str]:
-    """Those that it was raised through, the innermost last."""
-    return ["", *(frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))]
-
-
-def _passed_through(error: BaseException, package: str) -> bool:
-    return any(_is_in(module, package) for module in _modules_of(error))
-
-
-def _is_in(module: str, package: str) -> bool:
-    """A library's helpers for tests don't count."""
-    return f"{module}.".startswith(f"{package}.") and not _CHECKS_VALUES.search(module)

@@ -5,21 +5,26 @@ import importlib.util
 import os
 import re
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from typing import Any
 
 import pytest
 
-from kernlane import _compat
+from kernlane import __version__, _compat
 from kernlane._model.errors import ExitCode
 from kernlane._os.log import log
 from kernlane._plan import Plan, Role
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._standin.gpu import Gpu
 from kernlane._standin.install import INSTALLATION
-from kernlane._standin.standin import StandInState
+from kernlane._standin.standin import BadLaunch
+from kernlane._standin.state import StandInState
 from kernlane._standin.tally import Fact, Tally, describe
 from kernlane._standin.toolchain import first_release, who_knows
+from kernlane._standin.values import guards
+from kernlane._standin.values.code_of_tests import CodeOfTests
 from kernlane._state.journal import Journal
+from kernlane._util.patches import Patches
 
 
 class Targeting:
@@ -30,11 +35,15 @@ class Targeting:
         self._gpu = role.standin
         self._journal = journal
         tally = Tally(str(plan.scratch / f"tally-{os.getpid()}"))
-        INSTALLATION.declared = plan.project.settings.compile.adapters
+        settings = plan.project.settings.compile
+        INSTALLATION.declared, INSTALLATION.value_checks = settings.adapters, settings.value_checks
         INSTALLATION.state = StandInState(tally=tally, precompiling=role.precompiles, judged=True)
         for context in _compat.raises_contexts():
             context.__exit__ = _forgiving(context.__exit__, tally)
         if role.standin:
+            Patches().wrap(pytest.CaptureFixture, "readouterr")(tally.reading)  # It lacks what kernels would print.
+            guards.install(INSTALLATION.state, CodeOfTests(str(plan.project.root.resolve()), settings.test_code))
+            _compat.change_test_modules(guards.add_guards, f"kernlane-{__version__}")
             INSTALLATION.enter(role.standin)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -85,10 +94,18 @@ def _forgiving(leave: Callable[..., Any], tally: Tally) -> Callable[..., Any]:
 
     def leave_and_forgive(context: object, kind: object, error: BaseException | None, trace: object) -> Any:
         __tracebackhide__ = True
+        if isinstance(error, BadLaunch):  # A real launcher has its own class and words for that.
+            tally.remove(Fact.FAULT, describe(error))
+            for fact in (Fact.LAUNCHED, Fact.GUESSED):
+                tally.add(fact)
+            with suppress(AssertionError):
+                leave(context, kind, error, trace)
+            return True
         accepted = leave(context, kind, error, trace)
         seen = set()
-        while accepted and error and id(error) not in seen and tally[Fact.ERROR]:
+        while accepted and error and id(error) not in seen and (tally[Fact.ERROR] or tally[Fact.FAULT]):
             seen.add(id(error))
+            tally.remove(Fact.FAULT, describe(error))
             tally.remove(Fact.ERROR, describe(error))
             error = error.__cause__ or error.__context__
         return accepted

@@ -13,6 +13,7 @@ import pytest
 
 from kernlane._os.processes import describe_exit
 from kernlane._plan import Plan
+from kernlane._standin.install import INSTALLATION
 
 _TAIL = 4000
 _POLL_SECONDS = 0.05
@@ -102,7 +103,8 @@ class Script(pytest.Item):
     def _command(self) -> list[str]:
         script = f"./{self.path.name}"
         if self.path.suffix == ".py":
-            return [sys.executable, script]
+            has_guards = INSTALLATION.state.code_of_tests is not None
+            return [sys.executable, *("-m", "kernlane._standin.values.script") * has_guards, script]
         with self.path.open("rb") as file:
             first = os.fsdecode(file.readline(256))
         return [*first[2:].strip().split(None, 1), script] if first.startswith("#!") else ["bash", script]

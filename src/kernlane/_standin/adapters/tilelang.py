@@ -1,7 +1,7 @@
 """TileLang: it takes its target from torch, so what is left is launches, the autotuner, and TVM's view of the GPU."""
 
 import hashlib
-import re
+import importlib
 import shutil
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,9 @@ from tilelang.jit.adapter import CythonKernelAdapter, TVMFFIKernelAdapter
 from tilelang.jit.adapter.libgen import LibraryGenerator
 from tilelang.jit.kernel import JITKernel
 
+from kernlane._jits.tilelang import shared_memory_of
 from kernlane._os.log import log_once
+from kernlane._standin.adapters.tilelang_launch import check_arguments, largest_extents
 from kernlane._standin.standin import StandIn
 
 __tracebackhide__ = True
@@ -29,11 +31,8 @@ __tracebackhide__ = True
 _Original = Callable[..., Any]
 
 _DLPACK_CUDA = 2
+_ONE_LAUNCH = 6
 _BACKENDS = ("tvm_ffi", "cython")
-# A kernel that comes from the disk has only its host code to tell its shared memory. With tvm_ffi, that is the last
-# argument of the launch.
-_LAST_ARGUMENT = re.compile(r"v_int64\) = \(\(int64_t\)(\d+)\);\n(?:.*\n){3}\s*if \((\w+)_packed == NULL\)")
-_OPT_IN = re.compile(r"cudaFuncAttributeMaxDynamicSharedMemorySize, (\d+)\)")
 
 
 def attach(standin: StandIn) -> None:
@@ -91,14 +90,11 @@ def _is_cuda(holder: Any) -> bool:
 
 
 def _identify(adapter: Any) -> tuple[str, int]:
-    """The kernel's key, and the most dynamic shared memory that one of its launches asks for."""
+    """The kernel's key, and its shared memory."""
     if "_kernlane_identity" not in vars(adapter):
-        device, host = adapter.get_kernel_source(kernel_only=True), adapter.get_host_source() or ""
-        launches = [size for size, name in _LAST_ARGUMENT.findall(host) if re.search(rf"\b{name}\(", device)]
-        built = adapter.device_mod.functions.values() if getattr(adapter, "device_mod", None) else ()
-        declared = [function.attrs.get("dyn_shared_memory_buf", 0) for function in built]
+        device = adapter.get_kernel_source(kernel_only=True)
         name = f"{adapter.prim_func.attrs['global_symbol']} ({hashlib.sha256(device.encode()).hexdigest()[:8]})"
-        adapter._kernlane_identity = name, max(map(int, (0, *declared, *launches, *_OPT_IN.findall(host))))
+        adapter._kernlane_identity = name, shared_memory_of(adapter)
     identity: tuple[str, int] = adapter._kernlane_identity
     return identity
 
@@ -119,6 +115,11 @@ def _count_kernels(standin: StandIn) -> None:
     standin.wrap(JITKernel, "_compile_and_create_adapter")(create_adapter)
     standin.wrap(JITKernel, "_create_adapter_from_database")(create_adapter)
 
+    @standin.wrap(importlib.import_module("tilelang.engine.lower"), "device_codegen_without_compile")
+    def generate_source(original: _Original, *args: Any, **kwargs: Any) -> Any:
+        standin.generated_source()
+        return original(*args, **kwargs)
+
     @standin.wrap(KernelCache, "cached")
     def cached(original: _Original, *args: Any, **kwargs: Any) -> Any:
         kernel = original(*args, **kwargs)
@@ -127,8 +128,13 @@ def _count_kernels(standin: StandIn) -> None:
         return kernel
 
 
-def _launch(standin: StandIn, adapter: Any, *_arguments: object) -> int:
-    standin.launched(*_identify(adapter))
+def _launch(standin: StandIn, adapter: Any, *arguments: object) -> int:
+    """The cython backend checks its tensors itself, and passes pointers."""
+    sizes = check_arguments(adapter, arguments)
+    grid, block = (largest_extents(adapter, sizes, tag) for tag in ("blockIdx", "threadIdx"))
+    if len(adapter._kernlane_extents) > _ONE_LAUNCH:  # The largest of each axis may be of another launch.
+        block = block[:1]
+    standin.launched(*_identify(adapter), grid=grid, block=block, arguments=arguments)
     return 0
 
 
@@ -147,14 +153,8 @@ def _skip_ffi_launches(standin: StandIn) -> None:
 def _skip_cython_launches(standin: StandIn) -> None:
     @standin.wrap(LibraryGenerator, "compile_lib")
     def link_library(original: _Original, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return original(*args, **kwargs)
-        except RuntimeError as error:
-            if "cannot find -lcuda" in str(error):
-                standin.unsupported(
-                    "TileLang's cython backend links libcuda.so. Put the toolkit's stub on LIBRARY_PATH."
-                )
-            raise
+        standin.supply_libcuda()
+        return original(*args, **kwargs)
 
     @standin.wrap(LibraryGenerator, "load_lib")
     def load_library(original: _Original, generator: Any, lib_path: str | None = None) -> Any:
@@ -183,7 +183,7 @@ def _tame_the_autotuner(standin: StandIn) -> None:
             with standin.candidate(f"{getattr(tuner.fn, '__name__', 'kernel')}({settings})"), standin.compiling():
                 kernel = compile_func(**config)
                 if _is_cuda(kernel):
-                    standin.launched(*_identify(kernel.adapter))
+                    standin.launched(*_identify(kernel.adapter), arguments=())
             return kernel
 
         return original(tuner, compile_func=compile_config, **options | {"grouped_compile_active": False})

@@ -1,6 +1,7 @@
 """Triton: a driver that loads nothing and launches nothing."""
 
 import importlib
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -102,7 +103,14 @@ class _Driver(nvidia_driver.CudaDriver):  # type: ignore[misc]
                 nvidia_driver.CudaLauncher(source, metadata)
             except Exception as error:
                 log_once(f"Triton's launcher is not precompiled: {error!r}")
-        return lambda *_args, **_kwargs: self._standin.launched(_key(metadata))
+
+        def launch(*args: Any) -> None:
+            """After the grid come the stream, the function, two kinds of metadata, two hooks, and the arguments."""
+            grid, block = [operator.index(size) for size in args[:3]], [32 * metadata.num_warps]
+            arguments = [getattr(each, "base", each) for each in args[9:]]  # A descriptor has its tensor there.
+            self._standin.launched(_key(metadata), grid=() if 0 in grid else grid, block=block, arguments=arguments)
+
+        return launch
 
 
 class _Utilities:
@@ -119,6 +127,12 @@ class _Utilities:
             "mem_clock_rate": 2_619_000,
             "mem_bus_width": 5120,
         }
+
+    def set_printf_fifo_size(self, _size: int) -> None:
+        pass
+
+    def cuOccupancyMaxActiveClusters(self, _function: object, _shared_memory: int, cluster_size: int) -> int:
+        return int(torch.cuda.get_device_properties(0).multi_processor_count // cluster_size)
 
     def load_binary(self, *_args: object) -> tuple[object, ...]:
         """No module, so that there is none to unload. Then the function, registers, spills, and most threads."""

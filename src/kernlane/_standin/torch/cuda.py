@@ -1,5 +1,6 @@
 """What ``torch.cuda`` answers for the stand-in."""
 
+import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,7 +11,8 @@ import torch
 
 from kernlane._model.units import MIB
 from kernlane._standin.gpu import Gpu
-from kernlane._standin.standin import StandIn, StandInState
+from kernlane._standin.standin import StandIn
+from kernlane._standin.state import StandInState
 from kernlane._standin.toolchain import first_release
 
 DEVICE = torch.device("cuda", 0)
@@ -34,6 +36,7 @@ _DO_NOTHING = (
     "set_rng_state_all",
 )
 _ARE_ZERO = ("current_device", "memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved")
+_MEASURES = {*_ARE_ZERO[1:], "memory_stats", "mem_get_info"}
 
 
 def _always(value: object) -> Callable[..., Any]:
@@ -82,7 +85,7 @@ def replace(standin: StandIn, state: StandInState) -> None:
     answers: dict[str, object] = {
         **dict.fromkeys(_DO_NOTHING),
         **dict.fromkeys(_ARE_ZERO, 0),
-        "initial_seed": 0,
+        **dict.fromkeys(("initial_seed", "_exchange_device", "_maybe_exchange_device"), 0),
         "memory_stats": defaultdict(int),
         "is_available": True,
         "device_count": 1,
@@ -100,6 +103,11 @@ def replace(standin: StandIn, state: StandInState) -> None:
     for module in filter(None, (torch.cuda, getattr(torch, "accelerator", None))):
         for name in answers.keys() & vars(module).keys():
             standin.wrap(module, name)(_always(answers[name]))
+    for owner, name in (
+        (Event, "elapsed_time"),
+        *((torch.cuda, name) for name in vars(torch.cuda) if name in _MEASURES),
+    ):
+        standin.wrap(owner, name)(state.tally.reading)
     for name in ("range_push", "range_pop", "mark"):
         standin.wrap(torch.cuda.nvtx, name)(_always(0))
     for name in ("_cuda_getCurrentRawStream", "_cuda_getDevice"):  # JITs call these, which a CPU build lacks.
@@ -116,8 +124,12 @@ def replace(standin: StandIn, state: StandInState) -> None:
         standin.patch(torch.version, "cuda", "{}.{}".format(*max(first_release(target) or (13, 0), (12, 8))))
 
 
-def _properties(gpu: Gpu) -> SimpleNamespace:
-    return SimpleNamespace(
+class Properties(SimpleNamespace):
+    pass
+
+
+def _properties(gpu: Gpu) -> Properties:
+    return Properties(
         name=gpu.name,
         gcnArchName=gpu.name,
         major=gpu.target.major,
@@ -132,6 +144,13 @@ def _properties(gpu: Gpu) -> SimpleNamespace:
         regs_per_multiprocessor=65536,
         warp_size=32,
         L2_cache_size=50 * MIB,
+        clock_rate=1_980_000,
+        memory_clock_rate=2_619_000,
+        memory_bus_width=5120,
+        uuid=uuid.UUID(int=0),
+        pci_bus_id=0,
+        pci_device_id=0,
+        pci_domain_id=0,
         is_integrated=0,
         is_multi_gpu_board=0,
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-_ATTRIBUTE = "_kernlane_mark"
+_ATTRIBUTE, _PINNED = "_kernlane_mark", "_kernlane_pinned"
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class Mark:
 
     on_device: bool
     test_number: int
+    has_a_made_up_shape: bool = False
+    """It comes from an operator such as ``nonzero``, whose result's size depends on values."""
 
 
 def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
@@ -31,6 +33,25 @@ def mark_of(value: object) -> Mark | None:
 
 def is_on_device(value: object) -> bool:
     return bool((mark := mark_of(value)) and mark.on_device)
+
+
+def has_a_made_up_shape(value: object) -> bool:
+    return bool((mark := mark_of(value)) and mark.has_a_made_up_shape)
+
+
+def is_out_of_reach(value: object) -> bool:
+    """Whether it is a tensor that a kernel can't use."""
+    storage = _storage(value)
+    return bool(storage is not None and storage.nbytes() and not is_on_device(value) and not hasattr(storage, _PINNED))
+
+
+def pinned(result: Any) -> Any:
+    setattr(_storage(result), _PINNED, True)
+    return result
+
+
+def is_pinned(value: object) -> bool:
+    return hasattr(_storage(value), _PINNED)
 
 
 def marked(result: Any, mark: Mark | None) -> Any:

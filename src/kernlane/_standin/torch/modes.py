@@ -4,6 +4,7 @@
 included, and hands the mark on from inputs to outputs.
 """
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +13,24 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from kernlane._standin.standin import StandIn, StandInState
+from kernlane._standin.standin import StandIn
+from kernlane._standin.state import StandInState
 from kernlane._standin.tally import Fact
 from kernlane._standin.torch.cuda import DEVICE
-from kernlane._standin.torch.marks import Mark, is_on_device, mark_of, marked, tensors_in
+from kernlane._standin.torch.marks import (
+    Mark,
+    has_a_made_up_shape,
+    is_on_device,
+    is_pinned,
+    mark_of,
+    marked,
+    pinned,
+    tensors_in,
+)
 from kernlane._standin.torch.shortcuts import Operation
+from kernlane._standin.values.reads import steps_to
 
 __tracebackhide__ = True
 
@@ -30,6 +42,11 @@ _ANSWERS = {
     _Tensor.is_cpu.__get__: False,
     _Tensor.get_device: 0,
 }
+_EQUALS = {torch.equal, _Tensor.equal}
+_SIZES = {_Tensor.item, _Tensor.tolist, _Tensor.__int__, _Tensor.__index__}
+_READS = {*_EQUALS, *_SIZES, torch.allclose, torch.is_nonzero, _Tensor.allclose, _Tensor.is_nonzero, _Tensor.numpy}
+_READS |= {getattr(_Tensor, f"__{name}__") for name in ("array", "bool", "complex", "contains", "float", "format")}
+"""The ways for a tensor's values to get into Python."""
 
 
 class _Thread(threading.local):
@@ -38,6 +55,15 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+@contextmanager
+def _placing(on_the_device: bool) -> Iterator[None]:
+    before, _thread.placing = _thread.placing, on_the_device
+    try:
+        yield
+    finally:
+        _thread.placing = before
 
 
 def enter(standin: StandIn, state: StandInState) -> None:
@@ -72,6 +98,22 @@ def _both_modes(state: StandInState) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def without_the_modes() -> Iterator[None]:
+    """The user's own function modes, such as a default device, stay."""
+    stack = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())][::-1]
+    try:
+        for mode in (each for each in stack if not isinstance(each, _Placement)):
+            torch._C._push_on_torch_function_stack(mode)
+        with _disable_current_modes():
+            yield
+    finally:
+        for _ in range(torch._C._len_torch_function_stack()):
+            torch._C._pop_torch_function_stack()
+        for mode in stack:
+            torch._C._push_on_torch_function_stack(mode)
+
+
 class _Placement(TorchFunctionMode):
     def __init__(self, state: StandInState) -> None:
         self._state = state
@@ -83,29 +125,53 @@ class _Placement(TorchFunctionMode):
         if func in _ANSWERS and is_on_device(args[0]):
             self._state.touch()
             return _ANSWERS[func]
-        if func in (torch.equal, _Tensor.equal) and args[0].is_floating_point() and self._state.passes_over("equal"):
-            return True  # Integers may be sizes, on which the code under test decides.
+        if func in _READS and any(map(mark_of, args[:2])) and self._state.tally.has_made_up_values:
+            return self._read(func, args, kwargs)
         if func is _Tensor.pin_memory:
-            return args[0].clone()
+            return pinned(args[0].clone())
+        if func is _Tensor.is_pinned:
+            return is_pinned(args[0])
         if func is _Tensor.__deepcopy__:
             return marked(func(*args, **kwargs), mark_of(args[0]))
-        kwargs.pop("pin_memory", None)
+        if kwargs.pop("pin_memory", None):
+            return pinned(self.__torch_function__(func, _types, args, kwargs))
         func, args, kwargs = _as_a_plain_call(func, args, kwargs)
-        if (wanted := _wants_the_device(func, args, kwargs)) is None:
+        if (wanted := _wants_the_device(func, args, kwargs)) is not None:
+            return self._place(func, args, kwargs, wanted)
+        # What torch makes for itself goes with the inputs, like the zeros that autograd gives for a missing gradient.
+        with _placing(any(map(is_on_device, tensors_in(args[:2])))):
             return func(*args, **kwargs)
-        return self._place(func, args, kwargs, wanted)
+
+    def _read(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        tensor, tally = args[0], self._state.tally
+        if func in _EQUALS and tensor.shape != args[1].shape and not any(map(has_a_made_up_shape, args)):
+            return False
+        tally.read()
+        if func in _EQUALS and tensor.is_floating_point() and self._state.judged:
+            tally.add(Fact.PASSED_OVER, "equal")
+            return True  # Integers may be sizes, on which the code under test decides.
+        result = func(*args, **kwargs)
+        if func in _SIZES and not tensor.is_floating_point() and tensor.dtype is not torch.bool and not tensor.any():
+            self._doubt_the_sizes()
+        return result
+
+    def _doubt_the_sizes(self) -> None:
+        """A count that a kernel should have written is zero. A comparison may take that, but not a library."""
+        steps, code = steps_to(sys._getframe()), self._state.code_of_tests
+        frame = steps[-1][0] if steps else None
+        if not (frame and code and code.has(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)):
+            self._state.tally.add(Fact.GUESSED)
 
     def _place(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], wanted: bool) -> Any:
         if wanted:
             self._state.touch()
-        _thread.placing = wanted
-        try:
+            self._state.tally.add(Fact.PLACED)
+        with _placing(wanted):
             result = func(*args, **kwargs | {"device": _CPU})
             if args and result is args[0] and is_on_device(result) != wanted:
                 result = result.clone()
-        finally:
-            _thread.placing = False
-        return marked(result, Mark(wanted, self._state.tally.test_number)) if wanted or is_on_device(result) else result
+        mark = Mark(wanted, self._state.tally.test_number, has_a_made_up_shape(result))
+        return marked(result, mark) if wanted or is_on_device(result) else result
 
 
 def _as_a_plain_call(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Sequence[Any], Any]:
@@ -162,7 +228,12 @@ class _Operations(TorchDispatchMode):
         else:
             result = self._run_a_custom_operator(func, args, kwargs) if on_device else func(*args, **kwargs)
         is_new = not func.is_view and not func._schema.is_mutable
-        return marked(result, Mark(on_device, tally.test_number)) if is_new and (on_device or marks) else result
+        if not (is_new and (on_device or marks)):
+            return result
+        is_odd = any(mark.has_a_made_up_shape for mark in marks) or (
+            tally.has_made_up_values and _sized_by_values(func, inputs)
+        )
+        return marked(result, Mark(on_device, tally.test_number, is_odd))
 
     def _run_a_custom_operator(self, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
         """Its CUDA implementation is what launches kernels, and it must see the stand-in too."""
@@ -170,3 +241,9 @@ class _Operations(TorchDispatchMode):
         key = keys.CUDA if func.has_kernel_for_dispatch_key(keys.CUDA) else keys.CPU
         with _both_modes(self._state), torch._C._EnableTorchFunction():
             return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+def _sized_by_values(func: Any, inputs: Sequence[torch.Tensor]) -> bool:
+    if func is torch.ops.aten.index.Tensor:
+        return any(index.dtype is torch.bool and mark_of(index) for index in inputs[1:])
+    return torch.Tag.dynamic_output_shape in func.tags

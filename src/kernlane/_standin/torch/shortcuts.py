@@ -5,6 +5,7 @@ common operators, because torch's meta device takes seconds to import.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ _WORTH_THE_META_DEVICE = 2**24
 # Multiplications in a matrix product. Before a launch, it may be preparing an input.
 _HEAVY_BEFORE, _HEAVY_AFTER = 2**28, 2**24
 
+_OF_VALUES = re.compile(r"out of (range|bounds)|probability|singular|positive-definite|ZeroDivisionError")
 _UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _FACTORIES = {"empty", "zeros", "ones", "full", "rand", "randn", "randint", "normal"}
 _FACTORIES |= {"new_empty", "new_zeros", "new_ones", "new_full"}
@@ -78,10 +80,11 @@ class Operation:
     def _for_real(self) -> Any:
         try:
             result = self._func(*self._args, **self._kwargs)
-        except RuntimeError as error:
-            # The CPU lacks many operators and types that a GPU has.
+        except (RuntimeError, IndexError) as error:
+            # The CPU lacks many operators and types that a GPU has, and made-up values may be out of range.
             lacking = isinstance(error, NotImplementedError) or "not implemented for" in str(error)
-            if not lacking or (result := self._through_meta()) is None:
+            is_of_values = self._tally.has_made_up_values and _OF_VALUES.search(str(error))
+            if not (lacking or is_of_values) or (result := self._through_meta()) is None:
                 raise
         if self._name in _UNINITIALISED:
             result.untyped_storage().fill_(0)  # A launch would have filled it, and leftovers would make verdicts vary.
