@@ -34,7 +34,7 @@ KINDS = """
         try: run(BROKEN)
         except RuntimeError: pytest.skip("unsupported")
     @pytest.fixture
-    def checked_afterwards(): yield; assert run() == "real"
+    def checked_afterwards(): yield; return 1 / (run() == "real")
     def test_teardown_checks(checked_afterwards): run()
     def test_expects():
         run()

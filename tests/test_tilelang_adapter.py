@@ -36,7 +36,26 @@ TESTS = """
     def test_marked_newer(): check(copy())
     def test_cython(): check(copy(), execution_backend="cython")
     def test_second_is_broken(): check(copy()); check(copy(call="no_such_function"))
+    def test_cython_is_broken(): check(copy(call="no_such_function"), execution_backend="cython")
     def test_shared_memory(): check(copy(rows=256))
+
+    def launch(size=(1024, 256), device="cuda", dtype=None):
+        tilelang.compile(copy(), out_idx=[1])(torch.ones(size, device=device, dtype=dtype))
+    def test_dtype(): launch(dtype=torch.half)
+    def test_shape(): launch(size=(1024, 255))
+    def test_cpu_tensor(): launch(device="cpu")
+    def test_expected():
+        with pytest.raises(ValueError, match="words of TileLang's own"): launch(dtype=torch.half)
+    def test_grid():
+        rows = T.dynamic("rows")
+        @T.prim_func
+        def main(A: T.Tensor((rows,), "float32")):
+            with T.Kernel(1, rows, threads=32) as (_, row):
+                A[row] = 1
+        tilelang.compile(main)(torch.ones(65536, device="cuda"))
+    def test_source():
+        with tilelang.tvm.target.Target("cuda"):
+            assert "__global__" in tilelang.lower(copy(), target="cuda").kernel_source
 
     def test_autotuned():
         @tilelang.autotune(configs=[{"rows": 32}, {"rows": 64}, {"rows": 256}])
@@ -58,9 +77,14 @@ def test_from_a_cold_cache_and_a_warm_one(project):
             "test_cython": ("compiled", 1),
             "test_second_is_broken": ("failed", 0),
             "test_shared_memory": ("failed", 0),
+            **{f"test_{name}": ("failed", 0) for name in ("cython_is_broken", "dtype", "shape", "cpu_tensor", "grid")},
+            "test_expected": ("compiled", 1),
+            "test_source": ("passed", 0),
             "test_autotuned": ("compiled", 3),
         }
-        assert '"no_such_function" is undefined' in tests["test_second_is_broken"]["message"].partition("\n")[0]
+        for name in ("test_second_is_broken", "test_cython_is_broken"):
+            assert '"no_such_function" is undefined' in tests[name]["message"].partition("\n")[0]
+        assert "its grid is (1, 65536, 1)" in tests["test_grid"]["message"]
         assert "needs 262144 bytes of shared memory" in tests["test_shared_memory"]["message"]
         assert [text.partition("\n")[0] for text in tests["test_autotuned"]["discarded"]] == ["tuned(rows=256)"]
     assert not list(cache.rglob("best_config.json"))

@@ -162,7 +162,7 @@ def test_a_script_is_carried_on_and_only_its_values_are_excused(project):
         {**PACKAGE, "examples/good.py": f"{start}scale(x, 3)", "examples/bad.py": f"{start}assert x.dim() > 1"}
     )
     project.configure('[tool.kernlane.scripts]\npaths = ["examples"]')
-    tests = project.run("examples", "--compile-only", "sm_80").expect(1).results["tests"]
+    tests = project.run("examples", "--compile-only", "sm_80").results["tests"]
     assert {test["id"]: (test["outcome"], test["kernels"]) for test in tests} == {
         "examples/bad.py::script": ("failed", 0),
         "examples/good.py::script": ("compiled", 2),

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _DIAGNOSTIC = re.compile(r"^(?P<cause>.*([:;]|ptxas\S*|nvcc) +(fatal error|error|fatal) *:.*)$", re.MULTILINE)
 _FIRST_CAUSE = re.compile(
-    r"^( *)Traceback \(most recent call last\):\n(?:\1 .*\n)+(?P<cause>.+\S)(?<!:)$", re.MULTILINE
+    r"^( *)Traceback \(most recent call last\):\n(?:\1 .*\n)+\1(?P<cause>\S.*[^\s:])$", re.MULTILINE
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 

@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import shutil
+import subprocess
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -17,7 +18,7 @@ from tilelang.cache.kernel_cache import KernelCache
 from tilelang.carver.arch.driver import cuda_driver
 from tilelang.contrib import nvcc
 from tilelang.jit import JITImpl
-from tilelang.jit.adapter import CythonKernelAdapter, TVMFFIKernelAdapter
+from tilelang.jit.adapter import CythonKernelAdapter, TVMFFIKernelAdapter, libgen
 from tilelang.jit.adapter.libgen import LibraryGenerator
 from tilelang.jit.kernel import JITKernel
 
@@ -155,6 +156,18 @@ def _skip_cython_launches(standin: StandIn) -> None:
     def link_library(original: _Original, *args: Any, **kwargs: Any) -> Any:
         standin.supply_libcuda()
         return original(*args, **kwargs)
+
+    def run_nvcc(command: list[str], **options: Any) -> Any:
+        """TileLang's own error has the source, and not what nvcc has said of it."""
+        options.update(stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        done = subprocess.run(command, **options)
+        said = done.stdout.decode(errors="replace")
+        if done.returncode:
+            raise RuntimeError(said)
+        print(said, end="")
+        return done
+
+    standin.patch(libgen, "subprocess", SimpleNamespace(**vars(subprocess) | {"run": run_nvcc}))
 
     @standin.wrap(LibraryGenerator, "load_lib")
     def load_library(original: _Original, generator: Any, lib_path: str | None = None) -> Any:

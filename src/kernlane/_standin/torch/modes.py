@@ -151,7 +151,8 @@ class _Placement(TorchFunctionMode):
             tally.add(Fact.PASSED_OVER, "equal")
             return True  # Integers may be sizes, on which the code under test decides.
         result = func(*args, **kwargs)
-        if func in _SIZES and not tensor.is_floating_point() and tensor.dtype is not torch.bool and not tensor.any():
+        is_a_count = func in _SIZES and not tensor.is_floating_point() and tensor.dtype is not torch.bool
+        if is_a_count and not (tensor if tensor._base is None else tensor._base).any():
             self._doubt_the_sizes()
         return result
 
