@@ -33,6 +33,7 @@ lane(
     paths=["examples"],
     size="small",
     compile_only=["sm_80", "sm_90a", "sm_100a"],
+    require_kernels=True,
     time_limit=1200,
     tags=["pr"],
 )

@@ -8,6 +8,7 @@ import pytest
 
 from harness import needs
 from kernlane._kernels.cubins import entries_in
+from kernlane._kernels.python import kernels_in
 from kernlane._kernels.summary import require_kernels, summarise
 from kernlane._model.errors import GateError
 from kernlane._model.kernels import Kernel, Resources, State
@@ -155,3 +156,13 @@ def test_the_kernels_of_a_build(project):
 def test_bad_flags(inline):
     inline.run("--base-kernels", "base.json").expect(4, "Add --compile-only")
     inline.run("--compile-only", "sm_80", "--base-kernels", "base.json").expect(4, "base.json can't be read")
+
+
+def test_kernels_are_found_in_a_file_that_no_test_imports(tmp_path):
+    (path := tmp_path / "a.py").write_text(
+        "from .compat import fast, tl\nimport triton\n"
+        "@fast\ndef aliased(x):\n    tl.store(x, 1)\n"
+        "@triton.jit\ndef short(x): return x\n"
+        "def host(x):\n    return tl.float32\n"
+    )
+    assert [kernel.name for kernel in kernels_in(path, (), ())] == ["aliased", "short"]

@@ -1,12 +1,14 @@
 """The idioms of GPU tests, on whichever build of torch is installed, inside `target_scope`."""
 
 import copy
+import io
 import threading
 
 import psutil
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 import kernlane
 
@@ -88,10 +90,21 @@ def test_streams_graphs_generators_and_autocast():
         x.record_stream(stream)
     with torch.autocast("cuda"):
         assert (x @ x).dtype is torch.float16
+        assert (x @ x).softmax(0).dtype is torch.float32
         assert torch.is_autocast_enabled("cuda")
     assert (x @ x).dtype is torch.float32
     assert isinstance(generator, torch.Generator)
     assert start.elapsed_time(end) > 0
+
+
+def test_gradients_saved_files_and_dlpack_keep_to_their_side():
+    host, x = torch.ones(2, requires_grad=True), torch.ones(2, device="cuda", requires_grad=True)
+    (checkpoint(torch.sin, x, use_reentrant=False).cpu() * host + host.cuda().cpu()).sum().backward()
+    assert (x.grad.is_cuda, host.grad.is_cuda) == (True, False)
+    torch.save([x, host], file := io.BytesIO())
+    for place, expected in {None: [True, False], "cuda": [True, True], "cpu": [False, False]}.items():
+        assert [each.is_cuda for each in torch.load(io.BytesIO(file.getvalue()), place)] == expected
+    assert torch.from_dlpack(x.detach()).is_cuda
 
 
 def test_small_tensors_keep_their_values_and_empty_ones_are_zeros():

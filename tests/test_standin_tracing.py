@@ -51,6 +51,8 @@ TESTS = """
     def test_good_operator(): whole(lambda x: copy(x + 1))(ones())
     def test_good_module(): whole(Layer(4, 4).cuda())(ones())
     def test_good_function(): whole(lambda x: Function.apply(x))(ones().requires_grad_()).sum().backward()
+    def test_good_opcheck(): torch.library.opcheck(copy, [ones()])
+    def test_good_host_input(): whole(lambda x, sizes: None if sizes.is_cuda else launch(x))(ones(), torch.ones(1))
     def test_good_nested(): whole(lambda x, inner=whole(launch): inner(x) * 2)(ones())
     def test_good_break_is_allowed(): torch.compile(breaks)(ones())
     def test_good_break_is_expected():
@@ -68,6 +70,9 @@ TESTS = """
         launch(ones())
 
     def test_bad_break(): launch(ones()); whole(breaks)(ones())
+    def test_bad_second_call():
+        traced = whole(lambda x, chatty: breaks(x) if chatty else launch(x))
+        traced(ones(), False), traced(ones(), True)
     def test_bad_branch(): whole(decides)(ones())
     def test_bad_operator(): whole(lambda x: without_a_fake(x))(ones())
 """
@@ -79,6 +84,6 @@ def test_a_graph_break_fails_only_under_fullgraph(project):
     run = project.run("--compile-only", "sm_80", "--workers", "1").expect(1)
     expected = {name: "failed" if name.startswith("test_bad") else "compiled" for name in run.tests}
     assert {name: test["message"] for name, test in run.tests.items() if test["outcome"] != expected[name]} == {}
-    assert len(expected) == 14
+    assert len(expected) == 17
     assert "print" in run.tests["test_bad_break"]["message"]
     assert "runs untraced" not in (run.out / "run.log").read_text()

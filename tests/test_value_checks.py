@@ -45,6 +45,8 @@ PACKAGE = {
                 raise AssertionError(f"{wrong} differ")
         def assert_below(value, limit):
             assert value < limit
+        def collect(totals, a):
+            totals.append(a.sum().item())
         def check_or_fail(a, b):
             if torch.equal(a.int(), b.int()):
                 return
@@ -68,6 +70,10 @@ CARRIED_ON = {
     "printed": "text = capfd.readouterr().out\nassert 'hello' in text",
     "timed": "event = torch.cuda.Event()\nassert event.elapsed_time(event) < 1",
     "sized_by_a_kernel": "assert compact(x).shape == (8,)",
+    "inline_size": "assert out.unique().numel() == 7",
+    "copied_to_the_host": "host = torch.zeros(4)\nhost.copy_(out)\nassert host.sum() == 8",
+    "filled_by_a_helper": "errors = []\ncollect(errors, out)\nassert errors == [8]",
+    "loop": "for i in range(3):\n    if out.sum() == 8: break\nassert i == 0",
     "index": "assert x[out.long() + 9].sum() == 1",
 }
 FAILED = {
@@ -82,6 +88,12 @@ FAILED = {
     "host_assert": "error = error_of(out, x * 2)\nassert_below(blocks(x, 2), 1)",
     "host_arithmetic": "assert_near(out, x * 2)\nblocks(x, 0)",
     "host_tensors": "torch.testing.assert_close(torch.ones(2), torch.zeros(2))",
+    "words_of_pytest": "assert out.dim() == 2, 'DID NOT RAISE, and does not match '",
+    "host_does_not_raise": "with pytest.raises(ValueError):\n    blocks(x, 2)",
+    "shape_in_a_loop": "for n in (4, 5):\n    assert error_of(out, x.new_ones(n)) < 1",
+    "no_gradient": "torch.testing.assert_close(out, x.grad)",
+    "shape_in_a_list": "torch.testing.assert_close([out, out], [x, x[:2]])",
+    "dtype_of_a_selection": "assert out[out > 0].dtype == torch.half",
     "cpu_tensor": "scale(torch.ones(4))",
     "grid": "scale(x, grid=(1, 65536))",
 }
@@ -92,6 +104,11 @@ def total(): return scale(torch.ones(4, device="cuda")).sum().item()
 def test_fixture(total):
     assert total == 8
     scale(torch.ones(4, device="cuda"), 3)
+class TestSetUp(unittest.TestCase):
+    def setUp(self): self.total = scale(torch.ones(4, device="cuda")).sum().item()
+    def test_set_up(self):
+        self.assertEqual(self.total, 8)
+        scale(torch.ones(4, device="cuda"), 3)
 def test_pinned(): scale_kernel[(1,)](torch.ones(4, pin_memory=True), torch.ones(4).pin_memory(), 2)
 def test_expected_refusal():
     with pytest.raises(Exception): scale(torch.ones(4))
@@ -120,7 +137,7 @@ def run(module_project):
 
 
 def test_a_test_is_carried_on_to_its_later_kernels(run):
-    tests = {name: run.tests[f"test_{name}"] for name in (*CARRIED_ON, "fixture")}
+    tests = {name: run.tests[f"test_{name}"] for name in (*CARRIED_ON, "fixture", "set_up")}
     assert {
         name: test["message"] for name, test in tests.items() if not test["carried_on"] or test["kernels"] < 2
     } == {}

@@ -16,7 +16,10 @@ def attach(standin: StandIn) -> None:
     standin.keep_apart(Kernel, "_loaded")
     standin.wrap(_device, "target")(lambda _original, _device: standin.target)
     standin.wrap(_device, "load")(lambda _original, _name, cubin, _device: cubin.name)
-    standin.wrap(_device, "launch")(lambda _original, function, *_args, **_kwargs: standin.launched(function))
+
+    @standin.wrap(_device, "launch")
+    def launch(_original: object, cubin: str, arguments: Sequence[object], _device: object, **sizes: int) -> None:
+        standin.launched(cubin, grid=[sizes["blocks"]], block=[sizes["threads"]], arguments=arguments)
 
     @standin.wrap(_nvcc, "compile_cubin")
     def compile_cubin(original: Callable[..., Path], source: Path, defines: Schedule, target: str) -> Path:

@@ -60,13 +60,13 @@ def early_options(config: pytest.Config) -> Any:
     return config.known_args_namespace
 
 
-def change_test_modules(change: Callable[[ast.Module], None], tag: str) -> None:
+def change_test_modules(change: Callable[[ast.Module, str], None], tag: str) -> None:
     """Before pytest rewrites their assertions. It caches the result under `tag`, where no other run looks."""
     rewrite_asserts = rewrite.rewrite_asserts
 
-    def change_and_rewrite(tree: ast.Module, *args: Any, **kwargs: Any) -> None:
-        change(tree)
-        rewrite_asserts(tree, *args, **kwargs)
+    def change_and_rewrite(tree: ast.Module, source: bytes, path: str | None = None, config: Any = None) -> None:
+        change(tree, path or "")
+        rewrite_asserts(tree, source, path, config)
 
     vars(rewrite).update(rewrite_asserts=change_and_rewrite, PYC_TAIL=f".{tag}{rewrite.PYC_TAIL}")
 

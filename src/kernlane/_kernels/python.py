@@ -8,7 +8,8 @@ from pathlib import Path
 from kernlane._util.syntax import parse_python
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
-_SIGNS = (b"triton", b"gluon", b"tilelang", b"cutlass", b"tilus")
+_OF_MEMORY = [["triton", "language", name] for name in ("load", "store")]
+_SIGNS = (b"triton", b"gluon", b"tilelang", b"cutlass", b"tilus", b"tl.load", b"tl.store")
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,10 @@ def kernels_in(path: Path, defined: Collection[int], compiled: Collection[int]) 
     kernels = []
     for function in (node for node in nodes if isinstance(node, _Function)):
         body = [each for each in _every_statement(function.body, into_functions=False) if _is_code(each)]
-        statements = frozenset(each.lineno for each in body) - {function.lineno}
+        statements = frozenset(each.lineno for each in body)
         decorators = [_full_name(each, imported) for each in function.decorator_list]
         first = min(each.lineno for each in (function, *function.decorator_list))
-        is_tritons = any(map(_is_tritons, decorators))
+        is_tritons = any(map(_is_tritons, decorators)) or _touches_memory(body, imported)
         is_traced = any(map(_is_traced, decorators)) or (decorators and any(map(_opens_a_kernel, body)))
         was_compiled = any(each.lineno in compiled for each in body if not isinstance(each, _Function))
         if statements and (is_tritons or is_traced or function in calls or was_compiled or first in defined):
@@ -81,6 +82,13 @@ def _full_name(decorator: ast.expr, imported: Mapping[str, str]) -> list[str]:
 
 def _is_tritons(name: list[str]) -> bool:
     return name[-1] == "jit" and not {"triton", "gluon"}.isdisjoint(name)
+
+
+def _touches_memory(body: Iterable[ast.stmt], imported: Mapping[str, str]) -> bool:
+    """Only a Triton kernel can, whatever name its project has for ``jit``."""
+    calls = (getattr(each, "value", None) for each in body)
+    names = (_full_name(call, imported) for call in calls if isinstance(call, ast.Call))
+    return any(name[-2:] in (["tl", "load"], ["tl", "store"]) or name[:2] + name[-1:] in _OF_MEMORY for name in names)
 
 
 def _is_traced(name: list[str]) -> bool:

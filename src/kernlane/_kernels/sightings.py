@@ -67,7 +67,7 @@ class Sightings:
 
 
 def _state_of(line: int, kernel: PythonKernel, seen: Mapping[Event, set[int]], traced: Collection[int]) -> State:
-    was_interpreted = kernel.is_tritons and line in traced
+    was_interpreted = kernel.is_tritons and line in traced and line != kernel.line
     if was_interpreted or line in seen[Event.RAN] or (line in kernel.certain and line in seen[Event.ENTERED]):
         return State.RAN
     if line in seen[Event.LAUNCHED]:

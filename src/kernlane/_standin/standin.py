@@ -181,7 +181,7 @@ class StandIn:
             with self.compiling():
                 raise OutOfSharedMemory(self._too_large(kernel, shared_memory))
         self.compiled(kernel)
-        if problem := _beyond_the_limits(grid, block) or _on_the_host(arguments or ()):
+        if problem := _beyond_the_limits(grid, block) or _hand_over(list(arguments or ())):
             self._state.tally.add(Fact.FAULT, describe(error := BadLaunch(f"{kernel} can't be launched: {problem}")))
             raise error
         self._state.tally.launch(is_tracked=arguments is not None)
@@ -218,17 +218,19 @@ class StandIn:
 
 
 def _beyond_the_limits(grid: Sequence[int], block: Sequence[int]) -> str | None:
-    if any(size > most for size, most in zip(grid, _LARGEST_GRID, strict=False)):
-        return f"its grid is {tuple(grid)}, and CUDA allows at most {_LARGEST_GRID}"
+    if any(not 0 <= size <= most for size, most in zip(grid, _LARGEST_GRID, strict=False)):
+        return f"its grid is {tuple(grid)}, and CUDA allows from 1 to {_LARGEST_GRID}"
     if math.prod(block) > _MOST_THREADS or any(size > most for size, most in zip(block, _LARGEST_BLOCK, strict=False)):
         return f"its block is {tuple(block)}, and CUDA allows at most {_LARGEST_BLOCK}, with {_MOST_THREADS} threads"
     return None
 
 
-def _on_the_host(arguments: Iterable[object]) -> str | None:
+def _hand_over(arguments: Sequence[object]) -> str | None:
+    """Says why a kernel can't have them, if it can't."""
     if "torch" not in sys.modules:
         return None
-    from kernlane._standin.torch.marks import is_out_of_reach
+    from kernlane._standin.torch.marks import given_to_a_kernel, is_out_of_reach
 
+    given_to_a_kernel(arguments)
     positions = (position for position, each in enumerate(arguments) if is_out_of_reach(each))
     return next((f"argument {position} is a CPU tensor" for position in positions), None)

@@ -52,7 +52,8 @@ class Tally:
         """Goes up with each test."""
         self.host_memory = 0
         """The bytes of the larger tensors that have been made for real."""
-        self.reads, self.launches = Calls(), Calls()
+        self.reads, self.sizes, self.launches = Calls(), Calls(), Calls()
+        """Where the test has been handed a made-up value or a size that follows from one, and where it has launched."""
         self.read_count = 0
         self._tests_with_launches: set[int] = set()
         self._facts: dict[Fact, dict[str, None]] = defaultdict(dict)
@@ -114,7 +115,7 @@ class Tally:
         if self._facts[Fact.LAUNCHED]:
             self._tests_with_launches.add(self.test_number)
         self.test_number, self.host_memory = self.test_number + 1, 0
-        self.reads, self.launches = Calls(), Calls()
+        self.reads, self.sizes, self.launches = Calls(), Calls(), Calls()
         self._facts.clear()
         if self.file and access(self.file, os.F_OK):
             with suppress(FileNotFoundError):

@@ -78,8 +78,13 @@ class CompileJudge:
             return (yield)
         finally:
             self._of_fixtures[fixturedef.argname] = {*self._tally[Fact.KERNEL]} - {*before}
-            if self._tally.read_count > reads or self._tally[Fact.UNTRACKED]:
-                INSTALLATION.state.fixtures_with_reads.add(fixturedef.argname)
+            made_up = INSTALLATION.state.fixtures_with_reads
+            if (
+                self._tally.read_count > reads
+                or self._tally[Fact.UNTRACKED]
+                or made_up.intersection(fixturedef.argnames)
+            ):
+                made_up.add(fixturedef.argname)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -96,7 +101,10 @@ class CompileJudge:
         return report
 
     def _credit_fixtures(self, item: pytest.Item) -> None:
-        for name in getattr(item, "fixturenames", ()):
+        (made_up := INSTALLATION.state.fixtures_with_reads).discard("self")
+        if made_up.intersection(names := getattr(item, "fixturenames", ())):
+            made_up.add("self")  # A fixture may have put anything there.
+        for name in names:
             for kernel in self._of_fixtures.get(name, ()):
                 for fact, text in ((Fact.KERNEL, kernel), (Fact.LAUNCHED, ""), (Fact.TOUCHED, "")):
                     self._tally.add(fact, text)

@@ -1,7 +1,7 @@
 """What is noted on a tensor's storage, and so holds for all its views: where it is, and which test made it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,7 +16,9 @@ class Mark:
     on_device: bool
     test_number: int
     has_a_made_up_shape: bool = False
-    """It comes from an operator such as ``nonzero``, whose result's size depends on values."""
+    """It comes from an operator such as ``nonzero``, whose result's size depends on made-up values."""
+    is_from_a_kernel: bool = False
+    """A kernel was given it, or a tensor that it comes from."""
 
 
 def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
@@ -28,7 +30,22 @@ def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
 
 
 def mark_of(value: object) -> Mark | None:
-    return getattr(_storage(value), _ATTRIBUTE, None)
+    return mark_of_storage(_storage(value))
+
+
+def mark_of_storage(storage: object) -> Mark | None:
+    return getattr(storage, _ATTRIBUTE, None)
+
+
+def mark_storage(storage: object, mark: Mark | None) -> object:
+    setattr(storage, _ATTRIBUTE, mark)
+    return storage
+
+
+def given_to_a_kernel(arguments: Iterable[object]) -> None:
+    for tensor in tensors_in(arguments):
+        if (mark := mark_of(tensor)) and not mark.is_from_a_kernel:
+            marked(tensor, replace(mark, is_from_a_kernel=True))
 
 
 def is_on_device(value: object) -> bool:
@@ -57,7 +74,7 @@ def is_pinned(value: object) -> bool:
 def marked(result: Any, mark: Mark | None) -> Any:
     for tensor in tensors_in([result]):
         if (storage := _storage(tensor)) is not None:
-            setattr(storage, _ATTRIBUTE, mark)
+            mark_storage(storage, mark)
     return result
 
 

@@ -4,10 +4,10 @@
 included, and hands the mark on from inputs to outputs.
 """
 
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,11 +17,10 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from kernlane._standin.standin import StandIn
 from kernlane._standin.state import StandInState
-from kernlane._standin.tally import Fact
+from kernlane._standin.tally import Fact, Tally
 from kernlane._standin.torch.cuda import DEVICE
 from kernlane._standin.torch.marks import (
     Mark,
-    has_a_made_up_shape,
     is_on_device,
     is_pinned,
     mark_of,
@@ -29,8 +28,9 @@ from kernlane._standin.torch.marks import (
     pinned,
     tensors_in,
 )
+from kernlane._standin.torch.parity import as_autocast_would
+from kernlane._standin.torch.reading import READS, read
 from kernlane._standin.torch.shortcuts import Operation
-from kernlane._standin.values.reads import steps_to
 
 __tracebackhide__ = True
 
@@ -42,35 +42,30 @@ _ANSWERS = {
     _Tensor.is_cpu.__get__: False,
     _Tensor.get_device: 0,
 }
-_EQUALS = {torch.equal, _Tensor.equal}
-_SIZES = {_Tensor.item, _Tensor.tolist, _Tensor.__int__, _Tensor.__index__}
-_READS = {*_EQUALS, *_SIZES, torch.allclose, torch.is_nonzero, _Tensor.allclose, _Tensor.is_nonzero, _Tensor.numpy}
-_READS |= {getattr(_Tensor, f"__{name}__") for name in ("array", "bool", "complex", "contains", "float", "format")}
-"""The ways for a tensor's values to get into Python."""
 
 
 class _Thread(threading.local):
     placing = False
-    """Whether the call under way makes a tensor for the device."""
+    """Whether the call under way puts a tensor on the device."""
+    following = False
+    """Whether it has one from there. What torch then makes from nothing, like a missing gradient, goes there too."""
 
 
 _thread = _Thread()
 
 
 @contextmanager
-def _placing(on_the_device: bool) -> Iterator[None]:
-    before, _thread.placing = _thread.placing, on_the_device
+def _in_a_call(*, placing: bool = False, following: bool = False) -> Iterator[None]:
+    before, _thread.placing, _thread.following = (_thread.placing, _thread.following), placing, following
     try:
         yield
     finally:
-        _thread.placing = before
+        _thread.placing, _thread.following = before
 
 
 def enter(standin: StandIn, state: StandInState) -> None:
     """Modes belong to a thread, and torch turns ours off in a backward pass, so both have to enter them again."""
     state.patches.enter_context(_both_modes(state))
-
-    standin.wrap(torch.Tensor, "record_stream")(lambda *_args: None)
 
     @standin.wrap(threading.Thread, "start")
     def start(original: Callable[..., None], thread: threading.Thread) -> None:
@@ -81,15 +76,6 @@ def enter(standin: StandIn, state: StandInState) -> None:
     def backward(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with _Placement(state):
             return original(*args, **kwargs)
-
-    def also_for_the_cpu(original: Callable[..., None], *args: Any) -> None:
-        """It is the CPU's autocast that acts on these tensors, and CUDA's that libraries ask about."""
-        original(*args)
-        if len(args) == 2 and args[0] == "cuda":
-            original("cpu", args[1])
-
-    standin.wrap(torch, "set_autocast_enabled")(also_for_the_cpu)
-    standin.wrap(torch, "set_autocast_dtype")(also_for_the_cpu)
 
 
 @contextmanager
@@ -125,8 +111,10 @@ class _Placement(TorchFunctionMode):
         if func in _ANSWERS and is_on_device(args[0]):
             self._state.touch()
             return _ANSWERS[func]
-        if func in _READS and any(map(mark_of, args[:2])) and self._state.tally.has_made_up_values:
-            return self._read(func, args, kwargs)
+        if func in READS:
+            return read(self._state, func, args, kwargs)
+        if func is torch.tensor and any(map(mark_of, tensors_in(args))):
+            self._state.tally.read()
         if func is _Tensor.pin_memory:
             return pinned(args[0].clone())
         if func is _Tensor.is_pinned:
@@ -138,40 +126,23 @@ class _Placement(TorchFunctionMode):
         func, args, kwargs = _as_a_plain_call(func, args, kwargs)
         if (wanted := _wants_the_device(func, args, kwargs)) is not None:
             return self._place(func, args, kwargs, wanted)
-        # What torch makes for itself goes with the inputs, like the zeros that autograd gives for a missing gradient.
-        with _placing(any(map(is_on_device, tensors_in(args[:2])))):
-            return func(*args, **kwargs)
-
-    def _read(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        tensor, tally = args[0], self._state.tally
-        if func in _EQUALS and tensor.shape != args[1].shape and not any(map(has_a_made_up_shape, args)):
-            return False
-        tally.read()
-        if func in _EQUALS and tensor.is_floating_point() and self._state.judged:
-            tally.add(Fact.PASSED_OVER, "equal")
-            return True  # Integers may be sizes, on which the code under test decides.
-        result = func(*args, **kwargs)
-        is_a_count = func in _SIZES and not tensor.is_floating_point() and tensor.dtype is not torch.bool
-        if is_a_count and not (tensor if tensor._base is None else tensor._base).any():
-            self._doubt_the_sizes()
-        return result
-
-    def _doubt_the_sizes(self) -> None:
-        """A count that a kernel should have written is zero. A comparison may take that, but not a library."""
-        steps, code = steps_to(sys._getframe()), self._state.code_of_tests
-        frame = steps[-1][0] if steps else None
-        if not (frame and code and code.has(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)):
-            self._state.tally.add(Fact.GUESSED)
+        with _in_a_call(following=any(map(is_on_device, tensors_in(args[:2])))):
+            return func(*as_autocast_would(func, args, kwargs), **kwargs)
 
     def _place(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], wanted: bool) -> Any:
         if wanted:
             self._state.touch()
             self._state.tally.add(Fact.PLACED)
-        with _placing(wanted):
+        with _in_a_call(placing=wanted):
             result = func(*args, **kwargs | {"device": _CPU})
             if args and result is args[0] and is_on_device(result) != wanted:
                 result = result.clone()
-        mark = Mark(wanted, self._state.tally.test_number, has_a_made_up_shape(result))
+        mark = replace(mark_of(result) or Mark(wanted, 0), on_device=wanted, test_number=self._state.tally.test_number)
+        if func is _Tensor.to and result.grad_fn and is_on_device(args[0]) != wanted:
+            back = replace(mark, on_device=not wanted)
+            result.grad_fn.register_hook(
+                lambda grads, _: tuple(each if each is None else marked(each.clone(), back) for each in grads)
+            )
         return marked(result, mark) if wanted or is_on_device(result) else result
 
 
@@ -216,7 +187,7 @@ class _Operations(TorchDispatchMode):
         kwargs, tally = kwargs or {}, self._state.tally
         inputs = list(tensors_in([*args, *kwargs.values()]))
         marks = {*filter(None, map(mark_of, inputs))}
-        on_device = _thread.placing or any(mark.on_device for mark in marks)
+        on_device = _thread.placing or (_thread.following and not inputs) or any(mark.on_device for mark in marks)
         if not self._state.gpus or not (on_device or marks or tally[Fact.LAUNCHED]):
             return func(*args, **kwargs)
         if any(tally.launched_in(mark.test_number) for mark in marks):  # At import, or kept in the suite's cache.
@@ -228,13 +199,16 @@ class _Operations(TorchDispatchMode):
                 result = Operation(func, args, kwargs, inputs, tally).run()
         else:
             result = self._run_a_custom_operator(func, args, kwargs) if on_device else func(*args, **kwargs)
-        is_new = not func.is_view and not func._schema.is_mutable
-        if not (is_new and (on_device or marks)):
+        if func.is_view or not (on_device or marks):
             return result
-        is_odd = any(mark.has_a_made_up_shape for mark in marks) or (
-            tally.has_made_up_values and _sized_by_values(func, inputs)
-        )
-        return marked(result, Mark(on_device, tally.test_number, is_odd))
+        is_a_kernels = any(mark.is_from_a_kernel for mark in marks)
+        if func._schema.is_mutable:
+            for written in tensors_in(args[:1]) if marks else ():
+                own = mark_of(written) or Mark(False, tally.test_number)
+                marked(written, replace(own, is_from_a_kernel=is_a_kernels))
+            return result
+        is_odd = any(mark.has_a_made_up_shape for mark in marks) or _is_sized_by_made_up_values(func, inputs, tally)
+        return marked(result, Mark(on_device, tally.test_number, is_odd, is_a_kernels))
 
     def _run_a_custom_operator(self, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
         """Its CUDA implementation is what launches kernels, and it must see the stand-in too."""
@@ -244,7 +218,10 @@ class _Operations(TorchDispatchMode):
             return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 
 
-def _sized_by_values(func: Any, inputs: Sequence[torch.Tensor]) -> bool:
-    if func is torch.ops.aten.index.Tensor:
-        return any(index.dtype is torch.bool and mark_of(index) for index in inputs[1:])
-    return torch.Tag.dynamic_output_shape in func.tags
+def _is_sized_by_made_up_values(func: Any, inputs: Sequence[torch.Tensor], tally: Tally) -> bool:
+    if torch.Tag.dynamic_output_shape not in func.tags:
+        return False
+    is_a_selection = func is torch.ops.aten.index.Tensor
+    deciding = [each for each in inputs[1:] if each.dtype is torch.bool] if is_a_selection else inputs
+    is_any_suspect = tally[Fact.ZEROED] or tally[Fact.UNTRACKED]
+    return any(mark.is_from_a_kernel or is_any_suspect for mark in filter(None, map(mark_of, deciding)))

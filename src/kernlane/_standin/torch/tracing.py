@@ -1,10 +1,9 @@
 """``torch.compile`` on the stand-in: functions run eagerly, and those with ``fullgraph`` are first traced by Dynamo.
 
-The trace takes every tensor for a CUDA one, and ends before any code runs. Inductor would compile for the CPU, which
-takes long and proves nothing.
+The trace takes all but the host's inputs for CUDA tensors, and ends before any code runs. Inductor would compile for
+the CPU, which takes long and proves nothing.
 """
 
-import copy
 import functools
 import os
 import sys
@@ -22,6 +21,7 @@ from kernlane._standin.standin import StandIn
 from kernlane._standin.state import StandInState
 from kernlane._standin.tally import Fact, describe
 from kernlane._standin.torch.cuda import DEVICE, Properties
+from kernlane._standin.torch.marks import is_on_device
 from kernlane._standin.torch.modes import without_the_modes
 from kernlane._util.patches import Patches
 
@@ -50,10 +50,10 @@ def replace_compile(standin: StandIn, state: StandInState) -> None:
         if model is None:
             return functools.partial(compile_, original, **options)
         if callable(options.get("backend")):  # The test may count what its backend was given.
-            state.tally.add(Fact.UNTRACKED)
+            standin.guessed()
         if not options.get("fullgraph") or options.get("disable"):
             return original(model, **options)
-        return _traced_first(model, _Tracer(state, functools.partial(original, model, **options | _NO_BACKEND)))
+        return _traced_first(model, _Tracer(state, model, functools.partial(original, model, **options | _NO_BACKEND)))
 
 
 def _traced_first(model: Any, trace: _Function) -> Any:
@@ -64,21 +64,19 @@ def _traced_first(model: Any, trace: _Function) -> Any:
 
     if not isinstance(model, torch.nn.Module):
         return functools.update_wrapper(call, model, updated=())
-    twin = copy.copy(model)
-    twin.__class__ = type(type(model).__name__, (type(model),), {"__call__": staticmethod(call)})
-    vars(twin)["_orig_mod"] = model
+    members = {"__call__": staticmethod(call), "_orig_mod": property(lambda _twin: model)}
+    twin: Any = object.__new__(type(type(model).__name__, (type(model),), members))
+    object.__setattr__(twin, "__dict__", vars(model))
     return twin
 
 
 class _Tracer:
-    def __init__(self, state: StandInState, compile_for_real: Callable[[], _Function]) -> None:
-        self._state, self._compile = state, compile_for_real
+    def __init__(self, state: StandInState, model: object, compile_for_real: Callable[[], _Function]) -> None:
+        self._state, self._model, self._compile = state, model, compile_for_real
         self._seen: set[str] = set()
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        kinds = [
-            (each.shape, each.dtype, each.requires_grad) for each in (*args, *kwargs.values()) if torch.is_tensor(each)
-        ]
+        kinds = [getattr(self._model, "training", None), torch.is_grad_enabled(), tree_map(_kind_of, (args, kwargs))]
         if not self._state.gpus or (signature := repr([self._state.gpus[-1], kinds])) in self._seen:
             return
         try:
@@ -100,6 +98,7 @@ def _tracing() -> Iterator[None]:
     from torch._dynamo import convert_frame, utils
     from torch._dynamo.output_graph import SubgraphTracer
     from torch._dynamo.variables.tensor import TensorVariable
+    from torch._subclasses.fake_tensor import FakeTensorMode
 
     utils.common_constant_types.add(Properties)
 
@@ -107,7 +106,16 @@ def _tracing() -> Iterator[None]:
         raise _HasTraced
 
     with Patches() as patches:
-        patches.wrap(TensorVariable, "specialize")(lambda original, value: original(value) | {"device": DEVICE})
+
+        @patches.wrap(FakeTensorMode, "from_tensor")
+        def take_an_input(original: _Function, mode: object, tensor: torch.Tensor, **options: Any) -> Any:
+            fake = original(mode, tensor, **options)
+            fake.is_of_the_host = type(tensor) is not type(fake) and not is_on_device(tensor)
+            return fake
+
+        @patches.wrap(TensorVariable, "specialize")
+        def describe_a_tensor(original: _Function, fake: torch.Tensor) -> Any:
+            return original(fake) | ({} if getattr(fake, "is_of_the_host", False) else {"device": DEVICE})
 
         @patches.wrap(SubgraphTracer, "create_proxy")
         def keep_on_the_cpu(
@@ -122,6 +130,13 @@ def _tracing() -> Iterator[None]:
         patches.callback(convert_frame.FRAME_COMPILE_COUNTER.clear)  # These traces are no recompilations.
         patches.enter_context(without_the_modes())
         yield
+
+
+def _kind_of(argument: Any) -> object:
+    """What another trace could come out differently for."""
+    if torch.is_tensor(argument):
+        return argument.shape, argument.dtype, argument.requires_grad
+    return argument if isinstance(argument, int | str) else type(argument)
 
 
 def _on_the_cpu(argument: object) -> object:

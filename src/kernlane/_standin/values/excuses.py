@@ -1,18 +1,24 @@
 """Decides whether an exception is a value check: a failure that only the stand-in's made-up values have caused."""
 
 import importlib
+import linecache
 import re
 import sys
 import traceback
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from kernlane._standin.state import StandInState
 from kernlane._standin.tally import Fact, describe
-from kernlane._standin.values.reads import Step, own_steps, steps_to
-from kernlane._standin.values.slicing import Evidence, depends_on_values
+from kernlane._standin.values.reads import Calls, Step, own_steps, steps_to
+from kernlane._standin.values.slicing import Evidence, depends_on_values, has_any_in_its_statement
 
 _CHECKS_VALUES = re.compile(r"testing|profiler")
-_OF_RAISES = re.compile(r"DID NOT (RAISE|WARN)|Regex pattern did not match|\w+ not raised|.* does not match ")
+_OF_RAISES = re.compile(
+    r"DID NOT (RAISE|WARN)|Regex pattern did not match|\w+ not (raised|triggered)|\".*\" does not match"
+)
+_OF_FORM = re.compile(r"must match|mismatch|broadcast|dtype|scalar type|\b[Ss]hapes?\b|\bsizes? ")
 _MARKS = "kernlane._standin.torch.marks"
 _NEVER_OF_VALUES = (NameError, ImportError, SyntaxError, MemoryError, OSError)
 
@@ -32,12 +38,27 @@ def is_a_value_check(error: BaseException, state: StandInState) -> bool:
         return False
     if is_a_verdict and _is_in(modules_of(error)[-1], "torch"):
         return False
-    if tally[Fact.GUESSED] or (is_a_verdict and _OF_RAISES.match(str(error))):  # No launch raises here.
+    is_excused_blindly = is_a_verdict or isinstance(error, ArithmeticError)
+    if tally[Fact.GUESSED] or (tally[Fact.UNTRACKED] and not tally[Fact.FAULT] and is_excused_blindly):
         return True
-    if tally[Fact.UNTRACKED] and not tally[Fact.FAULT] and (is_a_verdict or isinstance(error, ArithmeticError)):
-        return True
-    steps = steps_of(error)
-    return bool(steps) and depends_on_values(steps, _evidence(state), is_a_verdict=is_a_verdict or _is_by_raise(error))
+    return bool(steps := steps_of(error)) and _follows_from_values(error, steps, state)
+
+
+def _follows_from_values(error: BaseException, steps: Sequence[Step], state: StandInState) -> bool:
+    tally, (*_, (innermost, line)) = state.tally, traceback.walk_tb(error.__traceback__)
+    is_its_own = innermost is steps[-1][0]
+    if not is_its_own and _OF_RAISES.match(str(error)):  # No launch raises here, and no check of values.
+        return any(has_any_in_its_statement(steps, calls) for calls in (tally.launches, tally.reads))
+    is_by_raise = is_its_own and linecache.getline(innermost.f_code.co_filename, line).lstrip().startswith("raise ")
+    is_a_verdict = is_by_raise or _is_a_verdict(error)
+    evidence = Evidence(
+        tally.reads, tally.sizes, _mark_of, lambda _value: False, state.fixtures_with_reads.__contains__
+    )
+    if not is_a_verdict:
+        evidence = replace(evidence, is_suspect=lambda value: getattr(_mark_of(value), "has_a_made_up_shape", False))
+    if not is_a_verdict and (isinstance(error, TypeError | AttributeError) or _OF_FORM.search(describe(error))):
+        evidence = replace(evidence, reads=Calls(), is_a_made_up_fixture=lambda _name: False)
+    return depends_on_values(steps, evidence, is_a_verdict=is_a_verdict)
 
 
 def steps_of(error: BaseException) -> Sequence[Step]:
@@ -65,17 +86,5 @@ def _is_a_verdict(error: BaseException) -> bool:
     return isinstance(error, AssertionError) or bool(pytest and type(error) is pytest.fail.Exception)
 
 
-def _is_by_raise(error: BaseException) -> bool:
-    return (traceback.extract_tb(error.__traceback__, -1)[0].line or "").startswith("raise ")
-
-
-def _evidence(state: StandInState) -> Evidence:
-    torch = sys.modules.get("torch")
-
-    def is_a_tensor(value: object) -> bool:
-        return bool(torch and isinstance(value, torch.Tensor))
-
-    def has_a_made_up_shape(value: object) -> bool:
-        return is_a_tensor(value) and importlib.import_module(_MARKS).has_a_made_up_shape(value)
-
-    return Evidence(state.tally.reads, is_a_tensor, has_a_made_up_shape, state.fixtures_with_reads.__contains__)
+def _mark_of(value: object) -> Any:
+    return "torch" in sys.modules and importlib.import_module(_MARKS).mark_of(value)

@@ -18,6 +18,7 @@ from kernlane._standin.state import StandInState
 from kernlane._standin.tally import Fact
 from kernlane._standin.values.code_of_tests import CodeOfTests
 from kernlane._standin.values.excuses import EndlessLoop, is_a_value_check, steps_of
+from kernlane._standin.values.reads import is_own
 from kernlane._util.patches import Patches
 from kernlane._util.syntax import parse_python
 
@@ -40,12 +41,13 @@ def install(state: StandInState, code: CodeOfTests) -> None:
 
 
 def compile_with_guards(file: str) -> CodeType:
-    add_guards(tree := parse_python(Path(file)))
+    add_guards(tree := parse_python(Path(file)), file)
     return compile(tree, file, "exec", dont_inherit=True)
 
 
-def add_guards(tree: ast.Module) -> None:
-    ast.fix_missing_locations(_Guarding().visit(tree))
+def add_guards(tree: ast.Module, file: str) -> None:
+    if is_own(file):  # pytest also compiles its plugins.
+        ast.fix_missing_locations(_Guarding().visit(tree))
 
 
 class _Guarding(ast.NodeTransformer):

@@ -22,7 +22,10 @@ def is_own(file: str) -> bool:
 
 
 def own_steps(steps: Iterable[Step]) -> list[Step]:
-    return [(frame, line) for frame, line in steps if is_own(frame.f_code.co_filename)]
+    """Hypothesis gives its wrappers the test's file name, but they are in no module that has a file."""
+    return [
+        (frame, line) for frame, line in steps if is_own(frame.f_code.co_filename) and "__file__" in frame.f_globals
+    ]
 
 
 def steps_to(frame: FrameType | None) -> list[Step]:

@@ -7,6 +7,8 @@ other variables back to their assignments, and parameters to the caller, until i
 import ast
 import builtins
 import functools
+import inspect
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,15 +23,19 @@ _METADATA = {"shape", "dtype", "device", "ndim", "is_cuda", "requires_grad", "la
 _METADATA |= {"size", "dim", "numel", "stride", "is_contiguous", "element_size"}
 _ASK_THE_KIND = ("len", "isinstance", "type")
 _PLAIN = (bool, int, float, str, bytes, tuple, range, type(None))
+_EMPTY = re.compile(r"\[\]|\{\}|(set|list|dict)\(\)|.*defaultdict\(\w+\)")
 _UNBOUND = object()
 
 
 @dataclass(frozen=True)
 class Evidence:
     reads: Calls
-    is_a_tensor: Callable[[object], bool]
-    has_a_made_up_shape: Callable[[object], bool]
-    """As the result of ``nonzero`` has."""
+    sizes: Calls
+    """The reads of a made-up size, such as that of the result of ``nonzero``."""
+    is_watched: Callable[[object], bool]
+    """Whether it is a tensor whose reads are in `reads`."""
+    is_suspect: Callable[[object], bool]
+    """Whether the mere use of it may explain the failure."""
     is_a_made_up_fixture: Callable[[str], bool]
 
 
@@ -38,9 +44,9 @@ class _Source:
         self.tree = tree
         self.parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
 
-    def statement_at(self, line: int) -> ast.stmt | None:
+    def statement_at(self, line: int, kind: type[ast.stmt] = ast.stmt) -> ast.stmt | None:
         """The innermost. Of several on one line, the last."""
-        found = (each for each in self.parents if isinstance(each, ast.stmt) and line in _lines_of(each))
+        found = (each for each in self.parents if isinstance(each, kind) and line in _lines_of(each))
         return max(found, key=lambda each: (each.lineno, each.col_offset), default=None)
 
     def around(self, node: ast.AST) -> Iterator[ast.AST]:
@@ -73,8 +79,19 @@ class _Source:
         for node in ast.walk(scope):
             targets, value = _assignment(node)
             for name in (each.id for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)):
-                sources[name] += [value, *self.conditions_of(node)]
+                sources[name] += [value, *self.conditions_of(node), *self._ends_of(node)]
         return sources
+
+    def _ends_of(self, node: ast.AST) -> Iterator[ast.AST]:
+        """What decides where a loop leaves its variable."""
+        for each in ast.walk(node) if isinstance(node, ast.For) else ():
+            yield from self.conditions_of(each) if isinstance(each, ast.Break) else ()
+
+    def collectors_in(self, scope: ast.AST) -> set[str]:
+        """The variables that other functions may fill: those that start empty, and those that a closure assigns."""
+        sources = self.sources_in(scope).items()
+        empty = {name for name, values in sources if any(_EMPTY.fullmatch(ast.unparse(each)) for each in values)}
+        return empty.union(*(node.names for node in ast.walk(scope) if isinstance(node, ast.Nonlocal)))
 
 
 @functools.cache
@@ -90,10 +107,18 @@ def depends_on_values(steps: Sequence[Step], evidence: Evidence, *, is_a_verdict
     return _Search(steps, evidence, None).from_the_statement(is_a_verdict)
 
 
+def has_any_in_its_statement(steps: Sequence[Step], calls: Calls) -> bool:
+    """For the last step's statement, with any block that it has."""
+    source, lines = _source_of(steps[-1][0].f_code.co_filename), calls.lines_of(steps)
+    statement = source.statement_at(steps[-1][1], ast.With) or source.statement_at(steps[-1][1]) if source else None
+    return not lines.isdisjoint(_lines_of(statement)) if statement else bool(lines)
+
+
 class _Search:
     def __init__(self, steps: Sequence[Step], evidence: Evidence, callee: Step | None) -> None:
         self._steps, self._evidence, (self._frame, self._line) = steps, evidence, steps[-1]
-        self._read = evidence.reads.lines_of(steps, but_for=callee[0].f_code if callee else None)
+        called = callee[0].f_code if callee else None
+        self._read, self._sized = (each.lines_of(steps, but_for=called) for each in (evidence.reads, evidence.sizes))
 
     def from_the_statement(self, is_a_verdict: bool) -> bool:
         source = _source_of(self._frame.f_code.co_filename)
@@ -110,11 +135,14 @@ class _Search:
                 return True
             pending += (each for name in found - names for each in source.sources_in(scope).get(name, ()))
             names |= found
+        if any(line < self._line for line in self._read) and not names.isdisjoint(source.collectors_in(scope)):
+            return True
         return self._come_from_outside(names, is_a_verdict and _always_fails(statement))
 
     def _variables_in(self, part: ast.AST) -> set[str] | None:
         """Those to follow, or ``None`` if `part` has itself been handed a made-up value."""
-        if any(self._evidence.has_a_made_up_shape(self._value_of(name)) for name in _names_in(ast.walk(part))):
+        is_suspect = any(self._evidence.is_suspect(self._value_of(name)) for name in _names_in(ast.walk(part)))
+        if is_suspect or not self._sized.isdisjoint(_lines_of(part)):
             return None
         exposed = list(self._exposed(part))
         values = {name: self._value_of(name) for name in _names_in(exposed)}
@@ -124,16 +152,20 @@ class _Search:
         )
         if may_read and not self._read.isdisjoint(_lines_of(part)):
             return None
-        inert = (name for name, value in values.items() if callable(value) or isinstance(value, ModuleType))
-        return {name for name, value in values.items() if not self._evidence.is_a_tensor(value)}.difference(inert)
+        inert = (
+            name for name, value in values.items() if isinstance(value, ModuleType | type) or inspect.isroutine(value)
+        )
+        return {name for name, value in values.items() if not self._evidence.is_watched(value)}.difference(inert)
 
     def _exposed(self, node: ast.AST) -> Iterator[ast.AST]:
         """All but what is only asked for its shape or its type."""
         asked = node.func if isinstance(node, ast.Call) else node
         if isinstance(asked, ast.Attribute) and asked.attr in _METADATA:
             return
+        if isinstance(node, ast.Attribute) and node.attr.startswith("assert"):  # Its owner has no part in it.
+            return
         subject = node.args[0] if isinstance(node, ast.Call) and node.args else None
-        if getattr(asked, "id", "") in _ASK_THE_KIND and self._evidence.is_a_tensor(
+        if getattr(asked, "id", "") in _ASK_THE_KIND and self._evidence.is_watched(
             self._value_of(getattr(subject, "id", ""))
         ):
             return
@@ -146,7 +178,8 @@ class _Search:
         count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & 4) + bool(code.co_flags & 8)
         passed = names.intersection((*code.co_varnames[:count], *code.co_freevars))
         if len(self._steps) == 1:
-            return any(map(self._evidence.is_a_made_up_fixture, passed))
+            has_a_set_up_read = any(other is not code for other, _ in self._evidence.reads.below)
+            return any(map(self._evidence.is_a_made_up_fixture, passed)) or ("self" in passed and has_a_set_up_read)
         if not (passed or was_called_to_fail or code.co_name.startswith("<")):
             return False
         return _Search(self._steps[:-1], self._evidence, self._steps[-1]).from_the_statement(was_called_to_fail)
