@@ -22,10 +22,9 @@ def is_own(file: str) -> bool:
 
 
 def own_steps(steps: Iterable[Step]) -> list[Step]:
-    """Hypothesis gives its wrappers the test's file name, but they are in no module that has a file."""
-    return [
-        (frame, line) for frame, line in steps if is_own(frame.f_code.co_filename) and "__file__" in frame.f_globals
-    ]
+    """Hypothesis gives its wrappers the test's file name, so the module's own counts too."""
+    files = ((step, step[0].f_code.co_filename, step[0].f_globals.get("__file__") or "<") for step in steps)
+    return [step for step, of_the_code, of_the_module in files if is_own(of_the_code) and is_own(str(of_the_module))]
 
 
 def steps_to(frame: FrameType | None) -> list[Step]:
