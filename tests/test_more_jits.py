@@ -34,6 +34,7 @@ TILUS_TESTS = """
     def test_good():
         AddOne()(1, x := torch.zeros(128, device="cuda"))
         assert (x == 1).all()
+        AddOne()(1, x.data_ptr())
     def test_second_is_broken(): test_good(); AddOne(broken=True)(1, torch.zeros(128, device="cuda"))
     def test_cpu_tensor(): AddOne()(1, torch.zeros(128))
     def test_grid(): AddOne()(65537, torch.zeros(128, device="cuda"))

@@ -28,6 +28,10 @@ def test_the_gpu_describes_itself_and_scopes_nest():
             raise KeyError(torch.cuda.get_device_capability())
         assert torch.cuda.get_device_properties("cuda").shared_memory_per_block_optin == 99 * 1024
     assert torch.cuda.get_device_capability() == (9, 0)
+    with kernlane.target_scope("sm_107a"):
+        gpu = torch.cuda.get_device_properties(0)
+    assert gpu.shared_memory_per_block_optin == 334_848
+    assert all((gpu.uuid, gpu.clock_rate, gpu.memory_clock_rate, gpu.memory_bus_width))
 
 
 def test_tensors_know_where_they_are():

@@ -100,7 +100,7 @@ def _launch(standin: StandIn, library: Path, function: Any, *arguments: object) 
 def _grid_of(function: Any, arguments: Sequence[object]) -> list[int]:
     """A size that can't be worked out counts as 1."""
     given = zip(function.params, arguments, strict=False)
-    known = {param: as_expr(value) for param, value in given if type(value) is int}
+    known = {param: as_expr(value) for param, value in given if type(value) is int and abs(value) < 2**31}
     for declared in _declarations_in(function.body):
         if declared.init is not None and isinstance(value := rewrite(as_expr(declared.init), known), Constant):
             known[declared.var] = value
