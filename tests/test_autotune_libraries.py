@@ -216,7 +216,7 @@ def test_one_with_compile_only(project):
     )
     assert {name: (test["outcome"], test["kernels"], len(test["configs"])) for name, test in tests.items()} == {
         "test_tilelang": ("compiled", 2, 1),
-        "test_given": ("compiled", 1, 0),
+        "test_given": ("passed", 1, 0),
         "test_triton": ("compiled", 1, 1),
     }
     assert tests["test_tilelang"]["configs"] == ["copy(rows=32)"]
