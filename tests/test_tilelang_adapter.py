@@ -53,6 +53,12 @@ TESTS = """
             with T.Kernel(1, rows, threads=32) as (_, row):
                 A[row] = 1
         tilelang.compile(main)(torch.ones(65536, device="cuda"))
+    def test_block():
+        @T.prim_func
+        def main(A: T.Tensor((2048,), "float32")):
+            with T.Kernel(1, threads=2048):
+                A[T.get_thread_binding()] = 1
+        tilelang.compile(main)(torch.ones(2048, device="cuda"))
     def test_source():
         with tilelang.tvm.target.Target("cuda"):
             assert "__global__" in tilelang.lower(copy(), target="cuda").kernel_source
@@ -78,6 +84,7 @@ def test_from_a_cold_cache_and_a_warm_one(project):
             "test_second_is_broken": ("failed", 0),
             "test_shared_memory": ("failed", 0),
             **{f"test_{name}": ("failed", 0) for name in ("cython_is_broken", "dtype", "shape", "cpu_tensor", "grid")},
+            "test_block": ("failed", 0),
             "test_expected": ("compiled", 1),
             "test_source": ("passed", 0),
             "test_autotuned": ("compiled", 3),
@@ -85,9 +92,20 @@ def test_from_a_cold_cache_and_a_warm_one(project):
         for name in ("test_second_is_broken", "test_cython_is_broken"):
             assert '"no_such_function" is undefined' in tests[name]["message"].partition("\n")[0]
         assert "its grid is (1, 65536, 1)" in tests["test_grid"]["message"]
+        assert "2048" in tests["test_block"]["message"].partition("\n")[0]
         assert "needs 262144 bytes of shared memory" in tests["test_shared_memory"]["message"]
         assert [text.partition("\n")[0] for text in tests["test_autotuned"]["discarded"]] == ["tuned(rows=256)"]
     assert not list(cache.rglob("best_config.json"))
+
+
+def test_resources_from_a_cold_cache_and_a_warm_one(project):
+    project.env["TILELANG_CACHE_DIR"] = str(project.root.parent / "cache")
+    project.write(kernels=TESTS.partition("    def check(")[0])
+    project.write(test_a="import kernels, tilelang\ndef test_a(): tilelang.compile(kernels.copy())")
+    for _cache in ("cold", "warm"):
+        [kernel] = project.run("--compile-only", "sm_90a").expect(0).kernels.values()
+        assert kernel["resources"]["sm_90a"]["registers"] > 0
+        assert kernel["resources"]["sm_90a"]["shared_memory"] >= 32 * 256 * 4
 
 
 def test_a_test_that_leaves_the_cache_off_affects_only_its_own_file(project):

@@ -75,7 +75,13 @@ def _follow_kernels(kernels: KernelCoverage, lines_by_body: Mapping[Any, Any]) -
         """The cache in memory may have the same kernel from another file."""
         kernel = original(cache, func, *args, **kwargs)
         has_compiled(kernel.adapter, func)
-        library = getattr(kernel.adapter, "libpath", None)
-        if (lines := vars(kernel.adapter).get(_LINES)) and library and Path(library).is_file():
-            session.built(lines[0], Path(library).read_bytes(), shared_memory_of(kernel.adapter))
+        if (lines := vars(kernel.adapter).get(_LINES)) and (library := _library_of(kernel, cache)):
+            session.built(lines[0], library.read_bytes(), shared_memory_of(kernel.adapter))
         return kernel
+
+
+def _library_of(kernel: Any, cache: Any) -> Path | None:
+    """With tvm_ffi, an adapter knows its library only if it came from the disk. A new one is in the cache's entry."""
+    own, entry = getattr(kernel.adapter, "libpath", None), getattr(kernel, "_tilelang_cache_path", None)
+    library = Path(own) if own else Path(entry, cache.kernel_lib_path) if entry else None
+    return library if library and library.is_file() else None
