@@ -11,7 +11,7 @@ from kernlane._kernels.cubins import entries_in
 from kernlane._kernels.python import kernels_in
 from kernlane._kernels.summary import require_kernels, summarise
 from kernlane._model.errors import GateError
-from kernlane._model.kernels import Kernel, Resources, State
+from kernlane._model.kernels import Kernel, Resources, State, worst_of
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
 
@@ -85,6 +85,11 @@ def test_only_what_both_sides_compiled_can_have_changed():
     assert summarise([now], None).changes is None
 
 
+def test_each_resource_is_the_worst_of_the_specialisations():
+    specialisations = [{"sm_80": Resources(40, 0, 512)}, {"sm_80": Resources(32, 8, 0), "sm_90a": Resources(1, 2, 3)}]
+    assert worst_of(*specialisations) == {"sm_80": Resources(40, 8, 512), "sm_90a": Resources(1, 2, 3)}
+
+
 @needs("nvcc")
 @pytest.mark.not_quick
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
@@ -141,6 +146,33 @@ def test_shards_leave_the_gate_to_the_merge_which_compares_with_the_last(project
     assert re.search(r"Kernels that changed against the base\n.*0 to \d+ bytes spilled", summary, re.DOTALL)
     assert (project.root / ".kernlane/kernels.json").read_text() == base
     project.run("--compile-only", "sm_80", "--base-kernels", "base.json").expect(0, "changed against the base")
+
+
+@needs_triton
+def test_a_merge_gates_the_kernels_of_whole_runs(project):
+    project.write(TRITON)
+    project.commit()
+    project.run("--compile-only", "sm_80", "--out", "old").expect(0)
+    project.run("--compile-only", "sm_90a", "--out", "new").expect(0)
+    project.kernlane("merge", "old", "--require-kernels", "--out", "out").expect(12, "8: backward")
+    flags = ("--require-kernels", "--base-kernels", "new/kernels.json", "--out", "out")
+    project.kernlane("merge", "old", "new", *flags).expect(0)
+    project.kernlane("merge", "old", "--base-kernels", "absent.json", "--out", "out").expect(
+        4, "absent.json can't be read"
+    )
+
+
+@needs_triton
+def test_a_missed_coverage_gate_does_not_hide_a_missed_kernel_gate_from_the_merge(project):
+    project.write(TRITON | {"src/ops/host.py": "def never_called():\n    return 1\n"})
+    project.commit()
+    flags = ("--compile-only", "sm_80", "--require-kernels", "--coverage", "--fail-under", "100", "--out", "lane")
+    project.run(*flags).expect(12)
+    project.kernlane("merge", "lane", "--out", "out").expect(12, "no test compiled 1 kernel")
+    project.configure('[tool.kernlane.compile]\nunreached = ["backward"]')
+    project.commit()
+    project.run(*flags).expect(12)
+    project.kernlane("merge", "lane", "--out", "out").expect(0)
 
 
 @needs("nvcc")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernlane._commands.merge.kernels import MergedKernels
 from kernlane._commands.merge.shard_checks import Runs
-from kernlane._commands.merge.verdict import gates_of, is_narrowed_by_changes
+from kernlane._commands.merge.verdict import failed_with, flag_of, gates_of, is_narrowed_by_changes
 from kernlane._commands.run.coverage_step import check_gates, report_coverage, summary_of
 from kernlane._coverage.formats.lcov import read_lcov
 from kernlane._coverage.gaps import Gaps, describe_unmeasured
@@ -52,8 +52,7 @@ class MergedCoverage:
             for lane in lanes:
                 self._hold_shards_to_their_gates(lane)
         except (CoverageError, GateError, UsageError) as error:
-            reason = f"{results.reason}\n{error}".lstrip()
-            return replace(results, exit_code=results.exit_code or error.exit_code, reason=reason, failed_itself=True)
+            return failed_with(results, error)
         return results
 
     def _patch_of_the_runs(self) -> Patch | None:
@@ -99,4 +98,4 @@ class MergedCoverage:
 
 
 def _patch_flag(run: Results) -> str | None:
-    return ref if run.origin and isinstance(ref := run.origin.flags.get("patch"), str) else None
+    return ref if isinstance(ref := flag_of(run, "patch"), str) else None

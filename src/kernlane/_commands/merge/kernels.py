@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernlane._commands.merge.shard_checks import Runs
-from kernlane._commands.merge.verdict import is_narrowed_by_changes
+from kernlane._commands.merge.verdict import failed_with, flag_of, is_narrowed_by_changes, missed_only_its_gate
 from kernlane._config.settings import Project
 from kernlane._kernels.summary import require_kernels, summarise
 from kernlane._model.errors import GateError, UsageError
@@ -40,11 +40,10 @@ class MergedKernels:
         results = replace(results, kernels=summarise(kernels, self._base), notes=(*results.notes, *self._notes))
         try:
             for runs in [self._runs] if self._required else filter(_left_its_gate_to_the_merge, lanes):
-                is_whole = not any(_flag(run, "coverage_sources") for run in runs.values())
+                is_whole = not any(flag_of(run, "coverage_sources") for run in runs.values())
                 require_kernels(self.of(runs), self._project.settings.compile.unreached, is_the_whole_scope=is_whole)
         except GateError as error:
-            reason = f"{results.reason}\n{error}".lstrip()
-            return replace(results, exit_code=results.exit_code or error.exit_code, reason=reason, failed_itself=True)
+            return failed_with(results, error)
         return results
 
     def _last_merged(self) -> list[Kernel] | None:
@@ -56,9 +55,7 @@ class MergedKernels:
 
 
 def _left_its_gate_to_the_merge(lane: Runs) -> bool:
+    """Shards do. So does a run whose exit code the merge sets aside, since both gates give the same code."""
     run = next(iter(lane.values()))
-    return bool(run.shard and _flag(run, "require_kernels")) and not is_narrowed_by_changes(run)
-
-
-def _flag(run: Results, name: str) -> object:
-    return run.origin.flags.get(name) if run.origin else None
+    is_undecided = run.shard or missed_only_its_gate(run)
+    return bool(is_undecided and flag_of(run, "require_kernels")) and not is_narrowed_by_changes(run)

@@ -1,9 +1,10 @@
 """A merge's exit code. It follows from the tests, and a run's own word can only make it worse."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kernlane._commands.merge.shard_checks import Runs
-from kernlane._model.errors import ExitCode
+from kernlane._model.errors import ExitCode, KernlaneError
 from kernlane._model.results import Outcome, Results
 from kernlane._util.text import plural
 
@@ -24,6 +25,12 @@ def failures_in(lanes: Sequence[Runs]) -> Iterator[tuple[int, str]]:
         yield ExitCode.NOTHING_RAN, f"{first}{' and the other shards' * bool(lane[first].shard)}: {what}"
 
 
+def failed_with(results: Results, error: KernlaneError) -> Results:
+    """The code of an earlier failure stands, and the reasons of both."""
+    reason = f"{results.reason}\n{error}".lstrip()
+    return replace(results, exit_code=results.exit_code or error.exit_code, reason=reason, failed_itself=True)
+
+
 def missed_only_its_gate(run: Results) -> bool:
     """A whole run's own coverage gate is not the merge's. A suite may give the same code for reasons of its own."""
     if run.exit_code != ExitCode.GATE_MISSED or run.shard or not (coverage := run.coverage):
@@ -32,11 +39,14 @@ def missed_only_its_gate(run: Results) -> bool:
     return any(figure and gate is not None and figure.misses(gate) for figure, gate in gates)
 
 
+def flag_of(run: Results, name: str) -> object:
+    return run.origin.flags.get(name) if run.origin else None
+
+
 def gates_of(run: Results) -> tuple[float | None, float | None]:
     """Its ``--fail-under`` and its ``--fail-under-patch``."""
-    flags = run.origin.flags if run.origin else {}
     whole, patch = (
-        gate if isinstance(gate := flags.get(name), int | float) else None
+        gate if isinstance(gate := flag_of(run, name), int | float) else None
         for name in ("fail_under", "fail_under_patch")
     )
     return whole, patch
@@ -48,7 +58,7 @@ def failed_beyond_its_tests(run: Results) -> bool:
 
 def is_narrowed_by_changes(run: Results) -> bool:
     """Whether ``--changed`` left tests out. The rest may then all skip, and cover little or nothing."""
-    return run.narrowed and bool(run.origin and run.origin.flags.get("changed"))
+    return run.narrowed and bool(flag_of(run, "changed"))
 
 
 def _ran_nothing(lane: Runs) -> bool:
