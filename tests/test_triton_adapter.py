@@ -52,6 +52,15 @@ GOOD = """
         x = torch.randn(1000, device="cuda")
         assert triton.testing.do_bench(lambda: scaled(x, BLOCK=64)) > 0
 """
+DRIVER = """
+    from kernels import *
+    def test_questions():
+        scaled(torch.ones(64, device="cuda"), BLOCK=64)
+        utils = triton.runtime.driver.active.utils
+        utils.set_printf_fifo_size(2**20)
+        processors = torch.cuda.get_device_properties(0).multi_processor_count
+        assert utils.cuOccupancyMaxActiveClusters(0, 0, 2) == processors // 2
+"""
 OTHERS = """
     import resource, pytest, torch
     from kernels import *
@@ -131,3 +140,8 @@ def test_target_scope_leaves_a_real_gpu_usable(real_gpu_project):
     )
     run = real_gpu_project.run().expect(0, "1 compiled")
     assert not run.tests["test_a"]["stopped_early"]
+
+
+def test_what_a_test_asks_of_the_driver(project):
+    project.write(kernels=KERNELS, test_a=DRIVER)
+    project.run("--compile-only", "sm_90a").expect(0)

@@ -161,6 +161,7 @@ def test_a_test_that_stops_early_is_named_with_a_remedy_that_works(run, module_p
         assert run.tests[f"test_{name}"]["stopped_at"] == f"{file}:{line}"
         assert remedy in run.tests[f"test_{name}"]["remedy"]
         assert f"stopped early: tests/test_a.py::test_{name} [sm_80], at {file}:{line}. " in run.output
+        assert f"at {file}:{line}. " in (run.out / "summary.md").read_text().partition("Stopped early\n")[2]
     write_tests(project, STOPPED)
     project.configure('[tool.kernlane.compile]\ntest_code = ["src/ops/demo.py"]\nvalue_checks = ["ops.demo:ratio"]')
     tests = project.run("--compile-only", "sm_80", "--workers", "1").expect(0).tests
