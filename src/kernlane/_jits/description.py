@@ -79,3 +79,8 @@ class Jit:
     """Each is a module, and its function of no arguments whose result depends only on the library's own files."""
     settings: Callable[[ModuleType], Iterable[Setting]] | None = None
     """Given the imported library, lists what a test may leave changed in it, in the order in which to put it back."""
+
+    @property
+    def module(self) -> str:
+        """The one whose import attaches the adapters."""
+        return self.adapted_module or self.name

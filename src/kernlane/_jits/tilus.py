@@ -2,10 +2,15 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 from kernlane._jits.description import Jit
 
 _OPT_IN = re.compile(r"cudaFuncAttributeMaxDynamicSharedMemorySize, (\d+)\)")
+
+
+def library_of(program: Any) -> Path:
+    return Path(program.program_dir, "module", "lib.so")
 
 
 def shared_memory_of(library: Path) -> int:

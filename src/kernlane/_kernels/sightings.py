@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,20 +20,26 @@ class Sightings:
         """`staged` leads from the files that tests import back to the project's."""
         self.losses: list[str] = []
         """A sentence for each thing that could not be followed."""
+
+        @cache
+        def in_the_project(file: str) -> Path:
+            return staged.get(Path(file), Path(file)).resolve()
+
         by_file: dict[tuple[Event, str], set[int]] = defaultdict(set)
         self._built: dict[tuple[Path, int], list[dict[str, Resources]]] = defaultdict(list)
         for event, file, lines, details in read_events(folder):
             by_file[event, file].update(lines)
             if event is Event.BUILT:
                 target, *needs = details
+                path, resources = in_the_project(file), {target: Resources(*needs)}
                 for line in lines:
-                    self._built[staged.get(Path(file), Path(file)).resolve(), line].append({target: Resources(*needs)})
+                    self._built[path, line].append(resources)
         self._lines: dict[Path, dict[Event, set[int]]] = defaultdict(lambda: defaultdict(set))
         for (event, file), numbers in by_file.items():
             if event is Event.LOST:
                 self.losses.append(file)
             else:
-                self._lines[staged.get(Path(file), Path(file)).resolve()][event] |= numbers
+                self._lines[in_the_project(file)][event] |= numbers
 
     def in_python(self, name: str, path: Path, traced: Collection[int]) -> Iterator[Kernel]:
         """`traced` are the lines of the file that Python has run."""

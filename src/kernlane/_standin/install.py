@@ -29,7 +29,7 @@ from kernlane._util.post_import import follow, when_imported
 VARIABLE = "KERNLANE_STANDIN"
 """Carries the stand-in to the Python processes that a test starts."""
 
-_BUILT_IN = {jit.adapted_module or jit.name: jit.adapter for jit in JITS if jit.adapter}
+_BUILT_IN = {jit.module: jit.adapter for jit in JITS if jit.adapter}
 _FLEX = "torch.nn.attention.flex_attention"
 _NOT_JITS = ("torch", _FLEX, "numpy.testing")
 

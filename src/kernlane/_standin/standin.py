@@ -189,8 +189,7 @@ class StandIn:
 
     def guessed(self) -> None:
         """The test has been handed a result whose very form is made up. An error after that only stops it early."""
-        self._state.tally.add(Fact.GUESSED)
-        self._state.tally.add(Fact.LAUNCHED)
+        self._state.tally.guess()
 
     def unsupported(self, reason: str) -> NoReturn:
         """Skip the test, for using a part of the JIT that the adapter can't stand in for."""

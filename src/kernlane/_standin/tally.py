@@ -15,8 +15,6 @@ from kernlane._standin.values.reads import Calls
 
 class Fact(str, enum.Enum):
     TOUCHED = "touched"
-    PLACED = "placed"
-    """A tensor was put on the device."""
     LAUNCHED = "launched"
     UNTRACKED = "untracked"
     """Made-up values have come by a way that Kernlane can't follow."""
@@ -86,6 +84,11 @@ class Tally:
         self.launches.add_the_current()
         if not is_tracked:
             self.add(Fact.UNTRACKED)
+
+    def guess(self) -> None:
+        """The calling code is being handed a result whose very form is made up."""
+        self.add(Fact.GUESSED)
+        self.add(Fact.LAUNCHED)
 
     def read(self) -> None:
         """The calling code is being handed a value that may be made up."""

@@ -41,7 +41,7 @@ def notes_on(plan: Plan, results: Results) -> list[str]:
         "--compile-ahead did nothing, as the run has no NVIDIA GPU to compile for": (
             plan.request.compile_ahead and not plan.compiles_ahead
         ),
-        "no test was compiled. A JIT other than Triton and TileLang needs an adapter: see tool.kernlane.compile": (
+        "no test was compiled. A JIT that Kernlane does not know needs an adapter: see tool.kernlane.compile": (
             plan.request.compile_only and not any(test.kernels for test in results.tests)
         ),
     }

@@ -36,7 +36,7 @@ class KernelStep:
         own |= plan.project.settings.coverage.adapters
         roots = [scope.root, *([Path(os.path.commonpath(self._staged))] if self._staged else ())]
         self._setup = Setup(
-            {jit.adapted_module or jit.name: jit.coverage_adapter for jit in JITS if jit.coverage_adapter} | own,
+            {jit.module: jit.coverage_adapter for jit in JITS if jit.coverage_adapter} | own,
             str(folder),
             list(map(str, roots)),
             self._probed_cache(folder),

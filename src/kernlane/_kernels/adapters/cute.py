@@ -51,7 +51,8 @@ def _follow_compilations(kernels: KernelCoverage) -> None:
 
     @kernels.wrap(BaseDSL, "_preprocess_and_replace_code")
     def call(original: _Original, function: Any) -> None:
-        vars(function).setdefault(_LINES, lines_of(function))
+        if _LINES not in vars(function):
+            setattr(function, _LINES, lines_of(function))
         if (traced := _traced.get()) is not None:
             traced[function] = None
         original(function)

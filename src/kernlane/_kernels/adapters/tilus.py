@@ -3,13 +3,12 @@
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
 from tilus.lang.instantiated_script import InstantiatedScript, JitInstance
 from tilus.lang.transpiler import Transpiler
 
-from kernlane._jits.tilus import shared_memory_of
+from kernlane._jits.tilus import library_of, shared_memory_of
 from kernlane._kernels.coverage import KernelCoverage
 from kernlane._util.post_import import follow
 
@@ -29,7 +28,7 @@ def attach(kernels: KernelCoverage) -> None:
     def build(original: _Original, instance: Any) -> None:
         original(instance)
         for program, built in zip(instance.valid_programs, instance.compiled_programs, strict=True):
-            library = Path(built.program_dir, "module", "lib.so")
+            library = library_of(built)
             kernels.compiled(instance.script_cls.__call__, *_helpers_of(program))
             kernels.built(instance.script_cls.__call__, library.read_bytes(), shared_memory_of(library))
 

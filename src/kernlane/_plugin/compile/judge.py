@@ -125,7 +125,7 @@ class CompileJudge:
             is_of_a_jit = any(passed_through(error, jit) for jit in INSTALLATION.state.jits)
             discarded = tally[Fact.DISCARDED][::-1] if is_of_a_jit and not isinstance(error, BadLaunch) else ()
             self._fail(item, report, [*tally[Fact.ERROR], *discarded], raised=True)
-            if tally[Fact.LAUNCHED] or tally[Fact.ZEROED]:
+            if tally.has_made_up_values:
                 report.sections.append(("Kernlane", _MADE_UP))
         elif report.when != "teardown" and (problems := self._unraised_problems(item)):
             self._fail(item, report, problems, raised=False)

@@ -96,8 +96,7 @@ def _forgiving(leave: Callable[..., Any], tally: Tally) -> Callable[..., Any]:
         __tracebackhide__ = True
         if isinstance(error, BadLaunch):  # A real launcher has its own class and words for that.
             tally.remove(Fact.FAULT, describe(error))
-            for fact in (Fact.LAUNCHED, Fact.GUESSED):
-                tally.add(fact)
+            tally.guess()
             with suppress(AssertionError):
                 leave(context, kind, error, trace)
             return True

@@ -47,7 +47,7 @@ def largest_extents(adapter: Any, sizes: dict[Any, int], tag: str) -> list[int]:
                 variable: _ir.IntImm(variable.dtype, size) for variable, size in sizes.items() if _holds(variable, size)
             }
             extent = tvm.arith.Analyzer().simplify(_ir.stmt_functor.substitute(extent, values))
-        largest[name] = max(largest[name], getattr(extent, "value", 1) if isinstance(extent, _ir.IntImm) else 1)
+        largest[name] = max(largest[name], extent.value if isinstance(extent, _ir.IntImm) else 1)
     return list(largest.values())
 
 

@@ -16,7 +16,7 @@ from tilus.ir.stmt import DeclareStmt, SeqStmt
 from tilus.lang.instantiated_script import InstantiatedScript, JitInstance
 from tilus.runtime import compiled_program
 
-from kernlane._jits.tilus import shared_memory_of
+from kernlane._jits.tilus import library_of, shared_memory_of
 from kernlane._standin.standin import StandIn
 
 __tracebackhide__ = True
@@ -49,7 +49,7 @@ def _load_nothing(standin: StandIn) -> None:
     @standin.wrap(JitInstance, "_pick_best_program")
     def pick_the_first(_original: _Original, instance: Any, _args: object) -> Any:
         [function] = instance.programs()[0].functions.values()
-        launch = partial(_launch, standin, _library_of(instance.compiled_programs[0]), function)
+        launch = partial(_launch, standin, library_of(instance.compiled_programs[0]), function)
         return SimpleNamespace(get_launch_func=lambda: launch)
 
 
@@ -64,7 +64,7 @@ def _count_kernels(standin: StandIn) -> None:
         with standin.compiling():
             original(instance)
         for program in instance.compiled_programs:
-            standin.compiled(_key_of(library := _library_of(program)), [library])
+            standin.compiled(_key_of(library := library_of(program)), [library])
         for report in (*instance.failed_scheduling, *(report for report, _ in instance.failed_building)):
             schedule = next(line for line in report.splitlines() if line.startswith("{"))
             with (
@@ -80,12 +80,8 @@ def _count_kernels(standin: StandIn) -> None:
         def compile_only(original: _Original, /, *args: Any, **kwargs: Any) -> Any:
             """The ``requires`` markers call this in place of a launch, for a GPU that the test lacks."""
             instance = original(*args, **kwargs)
-            standin.launched(_key_of(_library_of(instance.compiled_programs[0])), arguments=())
+            standin.launched(_key_of(library_of(instance.compiled_programs[0])), arguments=())
             return instance
-
-
-def _library_of(program: Any) -> Path:
-    return Path(program.program_dir, "module", "lib.so")
 
 
 def _key_of(library: Path) -> str:

@@ -132,7 +132,6 @@ class _Placement(TorchFunctionMode):
     def _place(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], wanted: bool) -> Any:
         if wanted:
             self._state.touch()
-            self._state.tally.add(Fact.PLACED)
         with _in_a_call(placing=wanted):
             result = func(*args, **kwargs | {"device": _CPU})
             if args and result is args[0] and is_on_device(result) != wanted:

@@ -1,13 +1,12 @@
 """Has a function that compares values succeed on made-up ones, while it still finds a wrong shape or dtype."""
 
-import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kernlane._standin.state import StandInState
 from kernlane._standin.tally import Fact, describe
-from kernlane._standin.values.excuses import is_a_value_check
+from kernlane._standin.values.excuses import is_a_value_check, mark_of
 
 __tracebackhide__ = True
 
@@ -22,7 +21,7 @@ def pass_over(state: StandInState, name: str, compare: _Compare, /, *args: Any, 
         return compare(*args, **kwargs)
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     leaves = list(_leaves_of([given[side] for side in _SIDES if side in given]))
-    marks = list(filter(None, map(_mark_of, leaves)))
+    marks = list(filter(None, map(mark_of, leaves)))
     if not (tally[Fact.GUESSED] or any(mark.has_a_made_up_shape for mark in marks)):
         _compare_all_but_values(state, compare, given, leaves)
     if not (tally[Fact.UNTRACKED] or marks):
@@ -90,7 +89,3 @@ def _leaves_of(value: object) -> Iterator[object]:
 def _library_of(array: object) -> Any:
     found = (module for name in ("torch", "numpy") if (module := sys.modules.get(name)))
     return next((each for each in found if isinstance(array, getattr(each, "Tensor", None) or each.ndarray)), None)
-
-
-def _mark_of(value: object) -> Any:
-    return "torch" in sys.modules and importlib.import_module("kernlane._standin.torch.marks").mark_of(value)

@@ -51,11 +51,9 @@ def _follows_from_values(error: BaseException, steps: Sequence[Step], state: Sta
         return any(has_any_in_its_statement(steps, calls) for calls in (tally.launches, tally.reads))
     is_by_raise = is_its_own and linecache.getline(innermost.f_code.co_filename, line).lstrip().startswith("raise ")
     is_a_verdict = is_by_raise or _is_a_verdict(error)
-    evidence = Evidence(
-        tally.reads, tally.sizes, _mark_of, lambda _value: False, state.fixtures_with_reads.__contains__
-    )
+    evidence = Evidence(tally.reads, tally.sizes, mark_of, lambda _value: False, state.fixtures_with_reads.__contains__)
     if not is_a_verdict:
-        evidence = replace(evidence, is_suspect=lambda value: getattr(_mark_of(value), "has_a_made_up_shape", False))
+        evidence = replace(evidence, is_suspect=lambda value: getattr(mark_of(value), "has_a_made_up_shape", False))
     if not is_a_verdict and (isinstance(error, TypeError | AttributeError) or _OF_FORM.search(describe(error))):
         evidence = replace(evidence, reads=Calls(), is_a_made_up_fixture=lambda _name: False)
     return depends_on_values(steps, evidence, is_a_verdict=is_a_verdict)
@@ -65,6 +63,11 @@ def steps_of(error: BaseException) -> Sequence[Step]:
     """Own code, from the test down to where `error` was raised."""
     trace = error.__traceback__
     return [*steps_to(trace.tb_frame.f_back), *own_steps(traceback.walk_tb(trace))] if trace else []
+
+
+def mark_of(value: object) -> Any:
+    """Imports torch only if the test has. Without it, nothing has a mark."""
+    return "torch" in sys.modules and importlib.import_module(_MARKS).mark_of(value)
 
 
 def modules_of(error: BaseException) -> list[str]:
@@ -84,7 +87,3 @@ def _is_in(module: str, package: str) -> bool:
 def _is_a_verdict(error: BaseException) -> bool:
     pytest = sys.modules.get("pytest")
     return isinstance(error, AssertionError) or bool(pytest and type(error) is pytest.fail.Exception)
-
-
-def _mark_of(value: object) -> Any:
-    return "torch" in sys.modules and importlib.import_module(_MARKS).mark_of(value)

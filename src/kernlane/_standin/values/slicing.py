@@ -41,7 +41,6 @@ class Evidence:
 
 class _Source:
     def __init__(self, tree: ast.Module) -> None:
-        self.tree = tree
         self.parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
 
     def statement_at(self, line: int, kind: type[ast.stmt] = ast.stmt) -> ast.stmt | None:
