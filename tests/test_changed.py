@@ -1,13 +1,15 @@
-"""``--changed``: a change selects every test that it can affect, and a doubt selects them all."""
+"""``--changed`` for C++, data and programs, and its doubts. ``test_changed_functions.py`` has Python's definitions."""
 
 import json
 import shutil
-from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 from harness import Project, needs
+from kernlane._config.settings import load_project
+from kernlane._impact.changes import impact_of
+from kernlane._model.results import file_of
 
 FILES = {
     "CMakeLists.txt": """
@@ -69,15 +71,14 @@ FILES = {
     """,
 }
 EVERY = "cache1 cache2 child constant1 constant2 fixture1 fixture2 jit table"
-every_way_to_collect = pytest.mark.parametrize("collect", ["once", "each"])
 
 
-def mapped_project(root, collect="once", **env):
+def mapped_project(root, **env):
     project = Project(root)
     project.env |= env
     project.write(FILES)
     project.commit()
-    project.run("--coverage", "--workers", "1", "--collect", collect).expect(0)
+    project.run("--coverage", "--workers", "1").expect(0)
     return project
 
 
@@ -101,49 +102,107 @@ def mapped(_mapped, tmp_path):
 
 def edit(project, *names):
     for name in names:
-        with (project.root / name).open("a") as file:
-            file.write("\n")
+        (path := project.root / name).parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            file.write({".py": "\nWIDTH = 5\n", ".txt": "\n"}.get(path.suffix, "\n#define EDITED\n"))
 
 
 def chosen(run):
     return " ".join(sorted(test["id"].removeprefix("tests/test_").partition(".")[0] for test in run.results["tests"]))
 
 
-@pytest.mark.parametrize(
-    ("changed", "tests"),
-    [
-        ("csrc/one.cpp", "cache1 cache2"),
-        ("csrc/factor.h", "cache1 cache2"),
-        ("data/values.txt", "cache1 cache2"),
-        ("csrc/two.cpp", "fixture1 fixture2"),
-        ("csrc/table.cpp", "fixture1 fixture2 table"),
-        ("src/demo/constants.py", "constant1 constant2"),
-        ("src/demo/child.py", "child"),
-        ("jit/inner.cuh", "jit"),
-        ("jit/for_generated.h", "jit"),
-        ("data/read_by_a_test.md", "table"),
-        ("tests/test_cache2.py", "cache2"),
-        ("tests/conftest.py", EVERY),
-    ],
-)
+DEPENDENTS = {
+    "csrc/one.cpp": "cache1 cache2",
+    "csrc/factor.h": "cache1 cache2",
+    "data/values.txt": "cache1 cache2",
+    "csrc/two.cpp": "fixture1 fixture2",
+    "csrc/table.cpp": "fixture1 fixture2 table",
+    "src/demo/constants.py": "constant1 constant2",
+    "src/demo/child.py": "child",
+    "jit/inner.cuh": "jit",
+    "jit/for_generated.h": "jit",
+    "data/read_by_a_test.md": "table",
+}
+
+
+def selected_by(project, name):
+    """In-process: the test files that an edit of the file selects. The edit is undone."""
+    [setting] = json.loads((project.root / ".kernlane/dependencies.json").read_text())["maps"]
+    edit(project, name)
+    tests = impact_of("HEAD", load_project(project.root), [setting], ()).tests
+    project.git("stash", "-q", "--include-untracked")
+    return " ".join(sorted({Path(file_of(test)).stem.removeprefix("test_") for test in tests if tests[test]}))
+
+
+@pytest.mark.parametrize(("changed", "tests"), DEPENDENTS.items())
 def test_a_change_selects_what_depends_on_it(mapped, changed, tests):
-    edit(mapped, changed, "README.md")
-    run = mapped.run("--changed", "main").expect(0, f": it depends on {changed}")
-    assert (chosen(run), {test["why"] for test in run.results["tests"]}) == (tests, {f"it depends on {changed}"})
+    assert selected_by(mapped, changed) == tests
 
 
-def dependents(project):
-    """From the stored map: the test files that depend on each name, in the form that `chosen` gives."""
-    (stored,) = json.loads((project.root / ".kernlane/dependencies.json").read_text())["maps"].values()
-    tests = defaultdict(list)
-    for test, names in stored["files"].items():
-        for name in names:
-            tests[name].append(Path(test).stem.removeprefix("test_"))
-    return {name: " ".join(sorted(files)) for name, files in tests.items()}
+def test_a_run_says_why(mapped):
+    edit(mapped, "csrc/factor.h", "README.md")
+    run = mapped.run("--changed", "main").expect(0, ": it depends on csrc/factor.h")
+    whys = {test["why"] for test in run.results["tests"]}
+    assert (chosen(run), whys) == ("cache1 cache2", {"it depends on csrc/factor.h"})
 
 
-def test_workers_that_collect_for_themselves_make_the_same_map(mapped, tmp_path):
-    assert dependents(mapped_project(tmp_path / "project", "each")) == dependents(mapped)
+def test_comments_in_c_select_nothing(mapped):
+    mapped.write({"csrc/factor.h": "// The factor.\n#define FACTOR 1\n"})
+    mapped.write({"csrc/unused.cpp": 'extern "C" int unused() {\n  return /* nothing */ 0;\n}'})
+    assert chosen(mapped.run("--changed", "main").expect(0)) == ""
+
+
+@pytest.mark.parametrize("flags", [("--collect", "each"), ("--runner", "xdist"), ("--workers", "0")], ids=" ".join)
+def test_every_way_to_run_makes_the_same_map(mapped, flags):
+    (mapped.root / ".kernlane/dependencies.json").unlink()
+    mapped.run("--coverage", "--workers", "1", *flags).expect(0)
+    assert {name: selected_by(mapped, name) for name in DEPENDENTS} == DEPENDENTS
+
+
+def test_coverage_runs_the_tests_as_they_run_without_it(project):
+    fixture = "import pytest\n@pytest.fixture(scope='session')\ndef seen(): return []"
+    project.write(conftest=fixture, lib="", test_a="def test_a(seen): seen.append(1)")
+    project.write(test_b="import lib\ndef test_b(seen): assert seen == [1]", lib="x = 1")
+    project.commit()
+    project.run("--coverage", "--workers", "1").expect(0, "2 passed")
+    assert (project.root / ".kernlane/dependencies.json").exists()
+
+
+def test_a_map_of_a_small_sample_serves_a_whole_run(project):
+    tests = """
+        import kernlane, lib, pytest
+        @pytest.mark.parametrize("n", kernlane.sample([1, 2, 3, 4], small=1))
+        def test_sampled(n):
+            lib.other() if n == 5 else lib.sampled()
+        def test_sized():
+            if kernlane.size() == "full":
+                lib.sized()
+        def test_same():
+            if not lib:
+                lib.sized()
+    """
+    functions = "def sampled():\n    return {}\ndef sized():\n    return {}\ndef other():\n    return 0"
+    project.write(test_a=tests, lib=functions.format(0, 0))
+    project.commit()
+    project.run("--coverage", "--size", "small").expect(0)
+    assert not project.run("--changed", "HEAD").expect(0).tests
+    project.write(lib=functions.format(1, 0))
+    assert list(project.run("--changed", "HEAD").tests) == [f"test_sampled[{n}]" for n in (1, 2, 3, 4)]
+    project.write(lib=functions.format(0, 1))
+    assert list(project.run("--changed", "HEAD").tests) == ["test_sized"]
+
+
+def test_a_map_of_uncommitted_work_knows_its_functions(project):
+    functions = "def a():\n    return {}\ndef b():\n    return {}"
+    project.write(lib=functions.format(0, 0), test_a="import lib\ndef test_a(): lib.a()\ndef test_b(): lib.b()")
+    project.commit()
+    project.write(lib=functions.format(1, 0))
+    project.run("--coverage").expect(0)
+    project.commit()
+    assert not project.run("--changed", "HEAD").expect(0).tests
+    project.write(lib=functions.format(1, 1))
+    project.commit()
+    assert list(project.run("--changed", "HEAD").tests) == ["test_b"]
 
 
 @needs("clang++")
@@ -171,7 +230,7 @@ def test_a_branch_has_its_commits_new_tests_and_last_failures_run(mapped):
 
 
 def stale(project):
-    edit(project, "src/demo/child.py")
+    edit(project, "CMakeLists.txt")
     project.commit()
 
 
@@ -181,12 +240,13 @@ def stale(project):
         (lambda project: edit(project, "CMakeLists.txt"), (), "the build or the settings changed: CMakeLists.txt"),
         (lambda project: edit(project, "csrc/unused.cpp"), (), "does not know what depends on csrc/unused.cpp"),
         (lambda project: edit(project, "data/new.bin"), (), "does not know what depends on data/new.bin"),
-        (stale, (), "the dependency map is stale: it is from before a change to src/demo/child.py"),
-        (lambda project: edit(project), ("--size", "small"), "there is no dependency map for CPU at small size"),
+        (stale, (), "the build or the settings changed since the map was made: CMakeLists.txt"),
+        (lambda project: edit(project, "generate.py"), (), "does not know what depends on generate.py"),
+        (lambda project: (project.root / ".kernlane/dependencies.json").unlink(), (), "no dependency map for CPU at"),
         (lambda project: project.write({".kernlane/dependencies.json": "{"}), (), "is damaged"),
         (lambda project: edit(project), ("--changed=--output=x",), "git can't compare with '--output=x'"),
     ],
-    ids=["build", "never run", "unknown", "stale", "no map", "damaged", "bad ref"],
+    ids=["build", "never run", "unknown", "stale", "a step of the build", "no map", "damaged", "bad ref"],
 )
 def test_a_doubt_runs_everything_and_says_so(mapped, cause, flags, phrase):
     cause(mapped)
@@ -201,8 +261,7 @@ def test_a_shallow_clone_or_none_runs_everything(project):
     project.clone("shallow", "--depth=1").run("--changed", "main").expect(0, "1 passed", "the clone is shallow")
 
 
-@every_way_to_collect
-def test_what_is_reached_out_of_sight_is_not_missed(project, collect):
+def test_what_is_reached_out_of_sight_is_not_missed(project):
     project.write(
         {
             name: FILES[name]
@@ -210,32 +269,29 @@ def test_what_is_reached_out_of_sight_is_not_missed(project, collect):
         }
     )
     opens = '#include <cstdio>\nextern "C" int opens() { return !std::fopen("lib.py", "r"); }'
-    project.write({"csrc/unused.cpp": opens, "src/demo/__init__.py": FILES["src/demo/__init__.py"], "docs/a.md": ""})
+    project.write({"csrc/unused.cpp": opens, "docs/a.md": ""})
+    project.write({"src/demo/__init__.py": FILES["src/demo/__init__.py"] + "    import os; ENV = {**os.environ}"})
     bodies = {
-        "seen": "import lib; demo.native.first()",
+        "seen": "import lib; lib.WIDTH; demo.native.first()",
         "commit": "subprocess.run(['git', 'rev-parse', 'HEAD'])",
         "shell": "subprocess.run('cat lib.*', shell=True)",
         "unwatched": "subprocess.run([sys.executable, '-c', 'import lib'], env={'PYTHONPATH': '.'})",
         "fopen": "demo.native.opens()",
-        "skipped": "pytest.skip()",
+        "killed": "subprocess.run([sys.executable, '-c', 'import os; os.kill(os.getpid(), 9)'])",
+        "old_environment": "subprocess.run([sys.executable, '-c', 'pass'], env=demo.ENV)",
         "variable": "ctypes.c_int.in_dll(demo.native, 'table')",
         "listing": "list(pathlib.Path('docs').glob('*.md'))",
     }
     imports = "import ctypes, pathlib, subprocess, sys, pytest, demo"
     project.write(
-        {f"tests/test_{name}.py": f"{imports}\ndef test_it(): {body}" for name, body in bodies.items()}, lib=""
+        {f"tests/test_{name}.py": f"{imports}\ndef test_it(): {body}" for name, body in bodies.items()}, lib="WIDTH = 1"
     )
     project.commit()
-    project.run("--coverage", "--collect", collect).expect(0)
-    for name, tests in {
-        "lib.py": "fopen seen shell skipped unwatched",
-        "csrc/table.cpp": "fopen seen shell skipped unwatched variable",
-        "docs/b.md": "listing skipped",
-        "README.md": "",
-    }.items():
-        edit(project, name)
-        assert chosen(project.run("--changed", "HEAD")) == tests, name
-        project.git("stash", "-q", "--include-untracked")
+    project.run("--coverage").expect(0)
+    unwatched = ["fopen", "killed", "old_environment", "shell", "unwatched"]
+    others = {"lib.py": ["seen"], "csrc/table.cpp": ["seen", "variable"], "docs/b.md": ["listing"], "README.md": []}
+    for name, tests in others.items():
+        assert selected_by(project, name).split() == sorted(unwatched + tests), name
 
 
 def test_a_test_that_the_map_never_saw_finish_is_run(project):
@@ -250,21 +306,18 @@ def pair(name, text):
     return {f"tests/test_{name}{number}.py": text for number in (1, 2)}
 
 
-def at_import(name, statement):
-    return pair(name, f"import importlib, pytest\n{statement}\ndef test_it(): pass")
-
-
-def in_a_test(name, statement):
-    return pair(name, f"import importlib, pytest\ndef test_it(): {statement}")
+def using(name, statement):
+    return pair(name, f"import importlib, runpy, pytest\n{statement}\ndef test_it():\n    it.WIDTH")
 
 
 WAYS_TO_IMPORT = {
-    "plain": "import pkg.plain",
-    "member": "from pkg import member",
-    "module": "importlib.import_module('pkg.module')",
-    "dotted": "importlib.import_module('.dotted', 'pkg')",
-    "skip": "pytest.importorskip('pkg.skip')",
-    "call": "__import__('pkg', fromlist=['call'])",
+    "plain": "import pkg.plain as it",
+    "member": "from pkg import member as it",
+    "module": "it = importlib.import_module('pkg.module')",
+    "dotted": "it = importlib.import_module('.dotted', 'pkg')",
+    "skip": "it = pytest.importorskip('pkg.skip')",
+    "call": "it = __import__('pkg', fromlist=['call']).call",
+    "path": "it = type('It', (), runpy.run_path('src/pkg/path.py'))",
 }
 IMPORTS = {
     "pyproject.toml": """
@@ -275,154 +328,90 @@ IMPORTS = {
         [tool.kernlane.coverage]
         sources = ["src"]
     """,
-    **{f"src/pkg/{name}.py": "X = 1" for name in (*WAYS_TO_IMPORT, "__init__", "leaf", "for_library", "in_doctest")},
-    **{name: text for way, statement in WAYS_TO_IMPORT.items() for name, text in at_import(way, statement).items()},
+    **{f"src/pkg/{name}.py": "WIDTH = 1" for name in (*WAYS_TO_IMPORT, "leaf", "for_library", "in_doctest")},
+    **{name: text for way, statement in WAYS_TO_IMPORT.items() for name, text in using(way, statement).items()},
     **{
-        f"tests/test_lazy_{way}1.py": f"import importlib, pytest\ndef test_it(): {statement}"
+        f"tests/test_lazy_{way}1.py": f"import importlib, runpy, pytest\ndef test_it():\n    {statement}\n    it.WIDTH"
         for way, statement in WAYS_TO_IMPORT.items()
     },
-    "src/pkg/deep/__init__.py": "__all__ = ['inner']",
-    "src/pkg/deep/inner.py": "from ..leaf import X",
-    **at_import("relative", "import pkg.deep.inner"),
-    **at_import("star", "from pkg.deep import *"),
-    "env/site-packages/library/__init__.py": "from . import part",
-    "env/site-packages/library/part.py": "import pkg.for_library",
-    **at_import("library", "import library"),
-    **pair("fallback", "try: import pkg.broken\nexcept ImportError: pass\ndef test_it(): pass"),
-    "src/pkg/broken.py": "import no_such_module",
+    "src/pkg/__init__.py": "",
+    "src/pkg/deep/__init__.py": "",
+    "src/pkg/deep/inner.py": "from ..leaf import WIDTH",
+    **using("relative", "import pkg.deep.inner as it"),
+    "env/site-packages/library/__init__.py": "def load():\n    import pkg.for_library as it\n    return it",
+    **using("library", "import library\nit = library.load()"),
     "tests/test_doc.rst": ">>> import pkg.in_doctest",
-    **at_import("before_doc", "import pkg.in_doctest"),
     # What is read at import.
-    **{f"data/{name}.txt": "" for name in ("table", "cached", "own", "listed/a", "hook", "plugin")},
-    "src/pkg/table.py": "TABLE = open('data/table.txt').close()",
-    **at_import("table", "import pkg.table"),
+    **{f"data/{name}.txt": "" for name in ("cached", "hook", "plugin")},
     "src/pkg/cache.py": "import functools, pathlib\nload = functools.cache(pathlib.Path('data/cached.txt').read_text)",
-    **at_import("cache", "from pkg.cache import load\nload()"),
-    **in_a_test("cache_later", "import pkg.cache; pkg.cache.load()"),
-    **at_import("own", "import os, pkg\nopen('data/own.txt').close(), os.listdir('data/listed')"),
-    "src/shell.py": "import os\nos.system('true')",
-    **at_import("shell", "import shell"),
+    "tests/test_cache.py": "from pkg.cache import load\nTEXT = load()\ndef test_it(): TEXT",
+    **pair("cache_later", "import pkg.cache\ndef test_it(): pkg.cache.load()"),
     "src/in_child.py": "",
     "src/parent.py": "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import in_child'], cwd='src')",
-    **at_import("parent", "import parent"),
-    # Folders with modules of the same name, conftests and plugins.
-    **{f"tests/{folder}/helper.py": "" for folder in ("left", "right")},
-    **{
-        f"tests/{folder}/test_{folder}{number}.py": "import helper\ndef test_it(): import helper"
-        for folder in ("left", "right")
-        for number in (1, 2)
-    },
-    "tests/left/conftest.py": "import for_left\ndef pytest_generate_tests(): open('data/hook.txt').close()",
+    "tests/test_parent.py": "import parent\ndef test_it(): pass",
+    # Conftests and plugins.
+    "tests/left/conftest.py": "def pytest_generate_tests():\n    open('data/hook.txt').close()",
+    "tests/left/test_left.py": "def test_it(): pass",
     "tests/conftest.py": """
         import inspect
-        pytest_plugins = ["by_conftest"]
         def pytest_collection_modifyitems(items):
             [inspect.getsource(item.function) for item in items if hasattr(item, "function")]
     """,
-    **{f"src/{name}.py": "" for name in ("for_left", "by_conftest")},
     "src/by_flag.py": "open('data/plugin.txt').close()",
 }
 IMPORTERS = {
     **{f"src/pkg/{way}.py": " ".join(sorted([f"{way}1", f"{way}2", f"lazy_{way}1"])) for way in WAYS_TO_IMPORT},
-    "src/pkg/leaf.py": "relative1 relative2 star1 star2",
-    "src/pkg/deep/__init__.py": "relative1 relative2 star1 star2",
+    "src/pkg/leaf.py": "relative1 relative2",
     "src/pkg/for_library.py": "library1 library2",
-    "src/pkg/broken.py": "fallback1 fallback2",
-    "src/pkg/in_doctest.py": "before_doc1 before_doc2 doc",
-    "data/table.txt": "table1 table2",
-    "data/cached.txt": "cache1 cache2 cache_later1 cache_later2",
-    "data/own.txt": "own1 own2",
-    "data/listed/": "own1 own2",
-    "data/hook.txt": "left1 left2",
-    "*": "shell1 shell2",
-    "src/in_child.py": "parent1 parent2",
-    "tests/left/helper.py": "left1 left2",
-    "tests/right/helper.py": "right1 right2",
-    "src/for_left.py": "left1 left2",
-    "tests/test_plain1.py": "plain1",
+    "src/pkg/in_doctest.py": "doc",
+    "data/cached.txt": "cache cache_later1 cache_later2",
+    "data/hook.txt": "left",
+    "tests/test_plain1.py": "",
 }
 
 
-@every_way_to_collect
-def test_each_importer_of_a_module_depends_on_all_that_the_import_needed(project, collect):
+@pytest.mark.parametrize("collect", ["once", "each"])
+def test_each_way_to_import_and_what_is_read_meanwhile(project, collect):
     project.write(IMPORTS)
     project.commit()
-    project.run("--coverage", "--collect", collect).expect(0)
-    found = dependents(project)
-    assert {name: found.get(name) for name in IMPORTERS} == IMPORTERS
-    every = found["tests/conftest.py"]
-    assert len(every.split()) == sum(Path(name).name.startswith("test_") for name in IMPORTS)
-    for name in ("src/by_flag.py", "data/plugin.txt", "src/by_conftest.py"):
-        assert found[name] == every, name
-    # A worker that collects for itself never loads the conftest of another folder.
-    assert found["tests/left/conftest.py"] == (every if collect == "once" else "left1 left2")
+    project.run("--coverage", "--collect", collect, "--workers", "1").expect(0)
+    assert {name: selected_by(project, name) for name in IMPORTERS} == IMPORTERS
+    for name in ("data/plugin.txt", "src/in_child.py"):
+        assert len(selected_by(project, name).split()) == sum("/test_" in name for name in IMPORTS), name
 
 
-def test_the_importlib_mode_has_the_same_parents_and_imports(project):
-    test = "from . import helper\ndef test_it(): pass"
-    project.write({"suite/__init__.py": "import base", "suite/helper.py": "", "suite/test_c.py": "def test_it(): pass"})
-    project.write({"suite/test_a.py": test, "suite/test_b.py": test}, base="", test_other="def test_it(): pass")
-    project.commit()
-    project.run("--coverage", "--collect", "once", "--", "--import-mode=importlib").expect(0)
-    found = dependents(project)
-    assert [found[name] for name in ("suite/__init__.py", "base.py", "suite/helper.py")] == ["a b c", "a b c", "a b"]
-
-
-@every_way_to_collect
-def test_native_code_that_runs_at_import_counts_for_each_file_that_can_have_its_result(project, collect):
+def test_native_code_that_runs_at_import_counts_for_each_test_that_can_have_its_result(project):
     project.write({name: text for name, text in FILES.items() if name.startswith(("CMake", "csrc", "src"))})
     project.write(
         {
             "csrc/unused.cpp": '#include <cstdlib>\nint at_load = std::atoi("1");',
-            **at_import("call", "import demo\ndemo.cached_one()"),
-            **in_a_test("later", "import demo; demo.cached_one()"),
-            **at_import("python", ""),
+            "tests/test_call.py": "import demo\nONE = demo.cached_one()\ndef test_it(): ONE",
+            "tests/test_later.py": "import demo\ndef test_it(): demo.cached_one()",
+            "tests/test_python.py": "import demo\ndef test_it(): pass",
         }
     )
     project.commit()
-    project.run("--coverage", "--collect", collect).expect(0)
-    found = dependents(project)
-    assert found["csrc/one.cpp"] == found["csrc/unused.cpp"] == "call1 call2 later1 later2"
-    assert "csrc/two.cpp" not in found
+    project.run("--coverage").expect(0)
+    assert selected_by(project, "csrc/one.cpp") == selected_by(project, "csrc/unused.cpp") == "call later"
 
 
 SIDE_EFFECTS = {
     "pyproject.toml": "[tool.pytest.ini_options]\npythonpath = ['src']\n[tool.kernlane.coverage]\nsources = ['src']",
-    "src/kern/__init__.py": "OPS = []\nSIZES = {}\ndef register(key, size): SIZES[key] = size",
-    "src/kern/double.py": "import kern, kern.factor\nkern.OPS.append(lambda x: kern.factor.FACTOR * x)",
-    "src/kern/factor.py": "FACTOR = 2",
-    "src/kern/width.py": "WIDTH = 4",
-    "src/kern/stored.py": "from kern import SIZES\nSIZES['stored'] = 1",
-    "src/kern/registered.py": "import kern\nkern.register('registered', 1)",
-    "src/plugin.py": "import pytest\n@pytest.fixture\ndef given(): pass",
-    "tests/test_a_first.py": """
-        import kern.double, kern.width, kern.stored, kern.registered
-        pytest_plugins = ["plugin"]
-        def test_it(): pass
-    """,
-    "tests/test_a_second.py": "import kern\nkern.OPS.append(lambda: 0)\nkern.HEIGHT = 1\ndef test_it(): pass",
+    "src/kern/__init__.py": "OPS = []\nSIZES = {}\ndef register(key, size):\n    SIZES[key] = size",
+    "src/kern/double.py": "import kern, kern.factor\nkern.OPS.append(lambda x: kern.factor.WIDTH * x)",
+    "src/kern/registered.py": "import kern, kern.size\nkern.register('registered', kern.size.WIDTH)",
+    **{f"src/kern/{name}.py": "WIDTH = 2" for name in ("factor", "width", "size")},
+    "tests/test_a_first.py": "import kern.double, kern.width, kern.registered\ndef test_it(): pass",
     "tests/test_calls.py": "import kern\ndef test_it(): kern.OPS[0](1)",
-    "tests/test_calls_at_import.py": "import kern\nkern.OPS[0](1)\ndef test_it(): pass",
-    "tests/test_calls_a_test.py": "import kern\ndef test_it(): kern.OPS[1]()",
     "tests/test_attribute.py": "import kern as k\ndef test_it(): assert k.width.WIDTH",
-    "tests/test_assigned.py": "import kern\ndef test_it(): assert kern.HEIGHT",
-    "tests/test_keys.py": "import kern\ndef test_it(): assert kern.SIZES['stored'] == kern.SIZES['registered']",
-    "tests/test_unrelated.py": "import kern\ndef test_it(): pass",
+    "tests/test_keys.py": "import kern\ndef test_it(): assert kern.SIZES['registered']",
 }
 
 
 def test_a_test_depends_on_what_it_uses_of_another_test_files_imports(project):
     project.write(SIDE_EFFECTS)
     project.commit()
-    project.run("--coverage", "--collect", "once").expect(0)
-    found = dependents(project)
-    expected = {
-        "src/kern/double.py": "a_first calls calls_at_import",
-        "src/kern/factor.py": "a_first calls calls_at_import",
-        "src/kern/width.py": "a_first attribute",
-        "src/kern/stored.py": "a_first keys",
-        "src/kern/registered.py": "a_first keys",
-        "tests/test_a_second.py": "a_second assigned calls_a_test",
-        "src/plugin.py": found["src/kern/__init__.py"],
-    }
-    assert {name: found[name] for name in expected} == expected
+    project.run("--coverage", "--", "--import-mode=importlib").expect(0)
+    assert selected_by(project, "src/kern/width.py") == "attribute"
+    assert "calls" in selected_by(project, "src/kern/factor.py")
+    assert "keys" in selected_by(project, "src/kern/size.py")

@@ -76,13 +76,13 @@ def test_shards_leave_it_to_the_merge(branch):
 
 
 def test_with_changed_and_on_a_merge_of_runs_that_had_no_patch(project):
-    project.write(lib="x = 1\n", other="y = 1", test_a="import lib\ndef test_a(): pass")
+    project.write(lib="x = 1\n", other="y = 1", test_a="import lib\ndef test_a(): lib.x")
     project.write(test_b="import other\ndef test_b(): pass")
     project.commit()
     project.run("--coverage").expect(0)
     flags = ("--coverage", "--changed", "main", "--patch", "main", "--fail-under-patch", "100")
     project.run(*flags).expect(0, "no measured line has changed since main")
-    project.write(lib="x = 1\ndef f():\n    return 2\n")
+    project.write(lib="x = 2\ndef f():\n    return 2\n")
     run = project.run(*flags).expect(12, "lib.py:3")
     assert list(run.tests) == ["test_a"]
 

@@ -159,6 +159,29 @@ def test_threads_that_start_together_all_run_and_are_traced(project):
     project.run("--coverage").expect(0)
 
 
+def test_backward_is_traced_in_a_thread_that_python_did_not_start(project):
+    project.write(
+        lib="""
+        import torch
+        class Double(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return 2 * x  # ran
+            @staticmethod
+            def backward(ctx, grad):
+                return 2 * grad  # ran
+        """,
+        test_a="""
+        import _thread, queue, torch, lib
+        def test_it():
+            y, done = lib.Double.apply(torch.ones((), requires_grad=True)), queue.Queue()
+            _thread.start_new_thread(lambda: done.put(y.backward()), ())
+            done.get()
+        """,
+    )
+    assert project.marked_lines("ran") <= project.run("--coverage").expect(0).covered
+
+
 def test_coverage_keeps_no_object_alive(project):
     project.write(
         test_a="""

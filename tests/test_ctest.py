@@ -373,9 +373,8 @@ def test_their_lines_count_and_any_change_selects_them(project):
     assert project.marked_lines("ran") <= run.covered
     assert not project.marked_lines("missed") & run.covered
 
-    project.write({"README.md": "Words."})
     assert outcomes(project.run("--changed", "HEAD", "--coverage").expect(0)) == {}
-    project.write({"src/lib.py": "READ_BY_THE_PROGRAM = 1"})
+    project.write({"README.md": "The program may read this."})
     run = project.run("--changed", "HEAD", "--coverage").expect(0)
     assert "may read any file" in entry(run, "check")["why"]
 

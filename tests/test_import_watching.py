@@ -10,7 +10,7 @@ import pytest
 WATCH = """
 import importlib, json, sys
 from importlib import import_module
-from kernlane._impact.imports import watch_imports
+from kernlane._impact.watching.imports import watch_imports
 heard = []
 def watch(): watch_imports(lambda frame, name, members: heard.append([name, *members]))
 """

@@ -66,7 +66,6 @@ def test_of_a_run_and_its_merge(project):
         "devices: cpu:0 (CPU, 1 GiB)",
         "history.json is damaged",
         "build: none",
-        "isolation: test, as --isolate asks",
         "2 selected",
         "note: --changed runs everything, since there is no dependency map",
         "exit code 1: ",

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import RUNNERS
+from kernlane._impact.dependencies import read_maps
 from kernlane._selection.shards import cut
 from samples import NATIVE
 
@@ -71,7 +72,8 @@ def test_shards_from_other_checkouts_merge_into_the_whole_run(project):
         assert (merged.out / name).read_text() == (merger.root / ".kernlane" / name).read_text()
     learned = json.loads((merged.out / "history.json").read_text())["models"]["CPU"]["full"]
     assert learned.keys() == {test["id"] for test in whole.results["tests"]}
-    assert (merged.out / "dependencies.json").read_text() == (whole.out / "dependencies.json").read_text()
+    [joined], [single] = read_maps(merged.out).values(), read_maps(whole.out).values()
+    assert (joined.tests, joined.graph.names) == (single.tests, single.graph.names)
 
 
 @pytest.fixture

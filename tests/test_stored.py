@@ -6,6 +6,7 @@ import math
 import pytest
 
 from kernlane._impact.dependencies import DependencyMap, Snapshot, UnreadableMap, read_maps, store_maps
+from kernlane._impact.graph import Graph
 from kernlane._model.errors import UsageError
 from kernlane._model.results import Attempt, Outcome, Results, Span, Verdict
 from kernlane._state.history import History
@@ -76,13 +77,23 @@ def test_the_typed_fields_do_not_depend_on_wording(reopened, results):
 
 
 def test_a_dependency_map_opens_whole_or_not_at_all(tmp_path):
-    maps = {"cpu": DependencyMap(Snapshot("abc", {"\udc80.py": "1"}), {"test_a.py": ["\udc80.py"]}, ["test_a.py::a"])}
+    graph = Graph.of({"a": ["\udc80.py"]})
+    maps = {"cpu": DependencyMap(Snapshot("abc", {"\udc80.py": "1"}), ["test_a.py::a"], graph=graph)}
     store_maps(tmp_path, maps)
     assert read_maps(tmp_path) == maps
     path = tmp_path / "dependencies.json"
-    path.write_text(path.read_text().replace('["test_a.py::a"]', '"test_a.py::a"'))
-    with pytest.raises(UnreadableMap, match=r"is damaged .*tests"):
-        read_maps(tmp_path)
+    whole = path.read_text()
+    for old, new, cause in (('["test_a.py::a"]', '"test_a.py::a"', "tests"), ("[[1]", "[[2]", "names that it lacks")):
+        path.write_text(whole.replace(old, new))
+        with pytest.raises(UnreadableMap, match=f"is damaged .*{cause}"):
+            read_maps(tmp_path)
+
+
+def test_a_map_of_version_1_stays_beside_a_new_one(tmp_path):
+    old = {"snapshot": {"commit": "abc", "edits": {}}, "files": {"test_a.py": ["lib.py"]}, "tests": ["test_a.py::a"]}
+    (tmp_path / "dependencies.json").write_text(json.dumps({"version": 1, "maps": {"gpu": old}}))
+    store_maps(tmp_path, {"cpu": DependencyMap(Snapshot("abc", {}), [])})
+    assert read_maps(tmp_path)["gpu"] == DependencyMap(Snapshot("abc", {}), old["tests"], old["files"])
 
 
 def test_the_history_keeps_what_a_later_release_added(tmp_path):

@@ -91,15 +91,15 @@ def run_lanes(project, name, changed="", tag="pr"):
 def test_a_push_and_then_pull_requests(project):
     passed, output, summary = run_lanes(project, "push")
     assert (passed, summary.partition("\n")[0], "## Coverage" in summary) == (True, "# 2 passed", True), output
-    base = project.git("rev-parse", "HEAD")
     project.write({"README.md": "words"})
     project.commit()
-    passed, output, summary = run_lanes(project, "docs", base)
+    passed, output, summary = run_lanes(project, "docs", "HEAD^1")
     assert (passed, summary.partition("\n")[0]) == (True, "# No tests ran"), output
+    assert "2 tests left out by --changed, which saves " in summary
     project.write(lib="x = 0")
     project.commit()
-    passed, output, summary = run_lanes(project, "bug", base)
-    assert (passed, "1 failed, 1 passed" in summary) == (False, True), output
+    passed, output, summary = run_lanes(project, "bug", "HEAD^1")
+    assert (passed, summary.partition("\n")[0]) == (False, "# 1 failed"), output
     assert "\n::error file=test_a.py,line=4,title=failed%3A test_a.py%3A%3Atest_b::assert 0%0Akernlane run" in output
 
 
@@ -118,6 +118,24 @@ def test_a_job_sets_up_its_python_and_fails_without_it(folder, workflow, job):
     [index] = [index for index, step in enumerate(steps) if "setup-python" in step.get("uses", "")]
     assert steps[index]["if"] == steps[index]["with"]["python-version"] == "${{ matrix.python }}"
     assert "nox --error-on-missing-interpreters" in steps[index + 1]["run"]
+
+
+@pytest.mark.parametrize("folder", [".github/workflows", "src/kernlane/_commands/init/workflows"])
+def test_a_pull_request_starts_from_the_newest_map_of_its_base(folder):
+    def jobs_of(name):
+        return yaml.safe_load((REPOSITORY / folder / f"{name}.yml").read_text())["jobs"]
+
+    plan, report = (
+        [step for step in jobs_of("lanes")[job]["steps"] if "actions/cache/" in step.get("uses", "")]
+        for job in ("plan", "report")
+    )
+    assert [step["with"]["restore-keys"] for step in plan] == ["history-", "map-"]
+    assert (report[-1]["with"]["key"], report[-1]["with"]["path"]) == (
+        plan[-1]["with"]["key"],
+        plan[-1]["with"]["path"],
+    )
+    assert "github.event_name != 'pull_request'" in report[-1]["if"]
+    assert "'HEAD^1'" in jobs_of("pull-request")["lanes"]["with"]["changed"]
 
 
 def test_the_matrix_has_each_lanes_runner(project):

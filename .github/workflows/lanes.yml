@@ -31,6 +31,12 @@ jobs:
           path: .kernlane/*.json
           key: history-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: history-
+      # A pull request finds its own history first, and the map in that is from its first run. This one replaces it.
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: .kernlane/dependencies.json
+          key: map-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: map-
       - id: matrix
         name: List the jobs
         env:
@@ -148,6 +154,11 @@ jobs:
         with:
           path: .kernlane/*.json
           key: history-${{ github.run_id }}-${{ github.run_attempt }}
+      - if: ${{ !cancelled() && github.event_name != 'pull_request' && hashFiles('.kernlane/dependencies.json') }}
+        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: .kernlane/dependencies.json
+          key: map-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Require every job
         if: ${{ always() }}
         env:

@@ -18,4 +18,5 @@ jobs:
     uses: ./.github/workflows/lanes.yml # zizmor: ignore[self-repository] actionlint doesn't know `$/`.
     with:
       tag: pr
-      changed: ${{ github.event.pull_request.base.sha }}
+      # The merge commit's first parent. The event's base.sha can be older, which would add other people's changes.
+      changed: ${{ github.event_name == 'pull_request' && 'HEAD^1' || '' }}

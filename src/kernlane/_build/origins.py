@@ -14,7 +14,7 @@ from kernlane._build.packages import BESIDE_A_PACKAGE, homes_of
 from kernlane._build.sources import HEADERS, NATIVE, project_files
 from kernlane._build.stage import Stage
 from kernlane._config.settings import Project
-from kernlane._impact.includes import Includes
+from kernlane._impact.source.includes import Includes
 from kernlane._model.errors import BuildError
 from kernlane._os import git
 from kernlane._selection.examples import is_test

@@ -39,7 +39,7 @@ static void dump_into(const char *folder) {
 
 static void flush_locked(void) {
     char name[96], part[PATH_MAX], done[PATH_MAX];
-    const char *owner = getenv("KERNLANE_COVERAGE_OWNER"); /* Which test file the counts are of. */
+    const char *owner = getenv("KERNLANE_COVERAGE_OWNER"); /* Which test the counts are of. */
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     snprintf(name, sizeof name, "%d-%lld-%ld-%.16s.part", getpid(), (long long)now.tv_sec, now.tv_nsec,

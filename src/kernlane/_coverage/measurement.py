@@ -1,9 +1,11 @@
 """One run's coverage, from the environment that records it to the merged lines."""
 
+import json
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernlane._config.settings import CoverageSettings
 from kernlane._coverage.gaps import Gaps, never_compiled
@@ -12,8 +14,11 @@ from kernlane._coverage.lines import Covered
 from kernlane._coverage.native import NativeCoverage
 from kernlane._coverage.objects import Objects
 from kernlane._coverage.scope import Scope
-from kernlane._impact import mapping, reads
+from kernlane._impact.watching.log import OWNER, ROOTS, SHARED
 from kernlane._jits.libraries import CACHE_VARIABLES
+
+if TYPE_CHECKING:
+    from kernlane._impact.mapping.mapper import Mapped
 
 
 def jit_caches_in(folder: Path, settings: CoverageSettings) -> dict[str, str]:
@@ -45,11 +50,14 @@ class Measurement:
         A dependency map needs each file that ran, so `for_a_map` traces the whole project, and not just the sources.
         """
         stage = [Path(os.path.commonpath(self._staged))] if self._staged else []
-        stale = ("COVERAGE_PROCESS_CONFIG", "COVERAGE_FILE", "GCOV_PREFIX_STRIP", "KERNLANE_GCOV_HUB", reads.VARIABLE)
+        stale = ("COVERAGE_PROCESS_CONFIG", "COVERAGE_FILE", "GCOV_PREFIX_STRIP", "KERNLANE_GCOV_HUB", OWNER, ROOTS)
         env = {name: value for name, value in inherited.items() if name not in stale}
         env["KERNLANE_COVERAGE"] = str(self._folder)
         traced = [self._scope.root] if for_a_map else self._scope.sources
         env["COVERAGE_PROCESS_START"] = str(_write_settings(self._folder, [*traced, *stage], self._branch))
+        if for_a_map:
+            roots = {f"{form}/" for path in (*traced, *stage) for form in (path, path.resolve())}
+            env |= {OWNER: SHARED, ROOTS: json.dumps(sorted(roots))}
         if self._build:
             env["KERNLANE_GCOV_HUB"] = str(self._build.hub)
             env["GCOV_PREFIX"] = str(self._folder / "gcda" / "direct")
@@ -75,10 +83,18 @@ class Measurement:
             self._gaps.losses.append(word.read_text(encoding="utf-8") or f"the lines of process {word.name} are lost")
         return files, self._gaps
 
-    def dependencies(self, files: Collection[str]) -> dict[str, list[str]]:
-        """After `gather`: for each test file that had processes of its own, which of the project's `files` it needs."""
-        native = Objects(self._native, self._folder / "unsaved") if self._native else None
-        return mapping.gather(self._folder / "reads", self._scope.root, files, self._staged, native)
+    @property
+    def has_a_build(self) -> bool:
+        return bool(self._build or self._staged)
+
+    def dependencies(self, files: Collection[str]) -> "Mapped":
+        """After `gather`: what each test depends on. `files` are the project's."""
+        from kernlane._impact.mapping.logs import Logs
+        from kernlane._impact.mapping.mapper import Mapper
+
+        logs = Logs(self._folder / "reads", self._scope.root, self._staged)
+        lost = {word.name for word in (self._folder / "unsaved").iterdir()}
+        return Mapper(logs, self._scope.root, files, Objects(self._native) if self._native else None, lost).map()
 
 
 def _write_settings(folder: Path, measured: Iterable[Path], branch: bool) -> Path:

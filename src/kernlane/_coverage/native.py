@@ -18,7 +18,7 @@ from kernlane._coverage.gcovr import run_gcovr
 from kernlane._coverage.instrument import InstrumentedBuild
 from kernlane._coverage.lines import Covered, FileCoverage
 from kernlane._coverage.scope import Scope
-from kernlane._impact.reads import SHARED
+from kernlane._impact.watching.log import SHARED
 from kernlane._model.errors import MissingError
 from kernlane._os import host
 from kernlane._os.files import remove, text_of

@@ -1,4 +1,4 @@
-"""From the C++ functions that a test file ran to the sources and headers on which it therefore depends."""
+"""From the C++ functions that a test ran to the sources and headers on which it therefore depends."""
 
 import os
 import re
@@ -16,12 +16,11 @@ _OPENS = re.compile(r"(f|fre|p)?open(at)?(64)?$|system$|.*basic_(i?fstream|fileb
 
 
 class Objects:
-    """The `mapping.NativeUse` of a run. An object goes by the path of its notes file, below the build folder."""
+    """The `NativeUse` of a run. An object goes by the path of its notes file, below the build folder."""
 
-    def __init__(self, counts: NativeCoverage, unsaved: Path) -> None:
+    def __init__(self, counts: NativeCoverage) -> None:
         self._build = counts.build
         self._executed = counts.executed
-        self._unsaved = unsaved
         self._inputs = _inputs(self._build)
         self._definers: dict[str, set[Path]] = defaultdict(set)
         """The objects that define each variable."""
@@ -29,9 +28,6 @@ class Objects:
         for note in self._inputs:
             self._read_symbols(note)
         self._notes: dict[Path, bytes] = {}
-
-    def lost_counts(self, pid: str) -> bool:
-        return (self._unsaved / pid).exists()
 
     def opens_files(self, owner: str) -> bool:
         """Which files, nobody can tell."""

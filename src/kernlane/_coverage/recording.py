@@ -11,11 +11,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from kernlane._coverage import sigterm
-from kernlane._impact.reads import Reads
+from kernlane._coverage import autograd, sigterm
+from kernlane._impact.watching.log import OWNER, ROOTS, Kind
+from kernlane._impact.watching.reads import Reads
 from kernlane._kernels import boot as kernels
 from kernlane._util import unmocked
 
@@ -28,7 +28,7 @@ class _Recorder:
         self._folder = folder
         self._tracer = tracer
         self._logged: dict[str, set[Any]] = {}
-        self.reads = Reads(folder / "reads", os.environ.get("KERNLANE_ROOT", "/"))
+        self.reads = Reads(folder / "reads") if {OWNER, ROOTS} <= os.environ.keys() else None
         hub = os.environ.get("KERNLANE_GCOV_HUB")
         self._hub = ctypes.CDLL(hub) if hub else None
 
@@ -39,16 +39,19 @@ class _Recorder:
     def resume(self, tracer: Any, activity: str) -> None:
         """Put the tracer back after code that took it away."""
         sys.settrace(tracer)
+        if self.reads:
+            self.reads.note(Kind.PROGRAM, "sys.settrace", "", ())
         _write(self._unsaved().with_suffix(".untraced"), f"some lines of {activity} are lost: it called sys.settrace")
 
     def begin_process(self) -> None:
-        self.reads.mark_process()
+        if self.reads:
+            self.reads.note_process()
         test = os.environ.get("PYTEST_CURRENT_TEST")
         self.begin(f"a process started by {test}" if test else f"the process `{' '.join(sys.orig_argv)[:200]}`")
 
     def save(self) -> None:
         with sigterm.deferred():
-            self._flush()
+            self.flush()
             kernels.save()
             with suppress(FileNotFoundError):
                 unmocked.os.unlink(self._unsaved())
@@ -56,36 +59,31 @@ class _Recorder:
     def forget(self, pid: int) -> None:
         self._unsaved().with_name(str(pid)).unlink(missing_ok=True)
 
-    def collect(self, path: str) -> None:
-        """What has run so far is put down to what was being collected until now."""
-        with sigterm.deferred():
-            self._flush()
-        self.reads.collect(path)
-        _report_lines_again()
-
     def save_and_exec(self, execute: Callable[..., object], *args: object, **kwargs: object) -> None:
         self.save()
         execute(*args, **kwargs)
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         self._log_new_lines()
         if self._hub:
+            if self.reads:
+                self.reads.export()
             self._hub.kernlane_flush()
 
     def _log_new_lines(self) -> None:
         data = self._tracer.get_data()
-        new = {}
-        for file in (files := data.measured_files()):
+        new, ran = {}, {file: traced_in(data, file) for file in data.measured_files()}
+        for file, traced in ran.items():
             logged = self._logged.setdefault(file, set())
-            if ran := traced_in(data, file):
-                self.reads.note_lines_in(file)
-            if lines := ran - logged:
+            if lines := traced - logged:
                 new[file] = sorted(lines)
                 logged |= lines
+        if self.reads:
+            self.reads.note_lines({file: data.lines(file) or () for file, traced in ran.items() if traced})
         if new:
             log = self._folder / "python" / f"{unmocked.os.getpid()}.log"
             unmocked.write(log, b"\n" + unmocked.json.dumps(new).encode(), os.O_APPEND)
-        if files:
+        if ran:
             data.erase()
 
     def _unsaved(self) -> Path:
@@ -113,42 +111,27 @@ def start(folder: str) -> None:
             setattr(os, name, functools.partial(_recorder.save_and_exec, getattr(os, name)))
         os.register_at_fork(after_in_child=_recorder.begin_process)
         sigterm.make_reliable()
+        autograd.trace_its_threads()
         _recorder.begin_process()
 
 
-def serve(test_file: str | None) -> None:
-    """From here on, what this process and its children depend on is put down to `test_file`.
+def reads() -> Reads | None:
+    """This process's, if the run makes a dependency map."""
+    return _recorder.reads if _recorder else None
 
-    That may also be `reads.SHARED` or `reads.COLLECTING`. With ``None``, nothing is logged for the dependency map.
-    """
+
+def flush() -> None:
+    """Log what has run so far, so that what runs next can be told from it."""
     if _recorder:
-        _recorder.reads.serve(test_file)
-        if test_file:
-            _report_lines_again()
-
-
-@contextmanager
-def collecting(path: Path) -> Iterator[None]:
-    """In a collecting process, what runs in the block is put down to the test file or the folder `path`."""
-    if not _recorder or not (outer := _recorder.reads.collected):
-        yield
-        return
-    _recorder.collect(str(path))
-    try:
-        yield
-    finally:
-        _recorder.collect(outer)
+        with sigterm.deferred():
+            _recorder.flush()
+        report_lines_again()
 
 
 def excuse(pid: int | None) -> None:
     """For a fork that runs none of the project's code, so that nothing is lost if it is killed."""
     if _recorder and pid:
         _recorder.forget(pid)
-
-
-def note_plugin(plugin: ModuleType) -> None:
-    if _recorder:
-        _recorder.reads.note_plugin(plugin)
 
 
 @contextmanager
@@ -166,7 +149,7 @@ def saved(activity: str) -> Iterator[None]:
             _recorder.save()
 
 
-def _report_lines_again() -> None:
+def report_lines_again() -> None:
     """Where coverage.py uses ``sys.monitoring``, Python reports each line only the first time that the line runs."""
     if sys.version_info >= (3, 12):
         sys.monitoring.restart_events()

@@ -1,78 +1,60 @@
-"""What the processes of a run logged, and the graph of imports that leads from a test file to all that it inherits."""
+"""Which names of the map depend on which, in a form that is quick to store and to search."""
 
-import functools
-import json
-import os
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-
-from kernlane._impact.reads import COLLECTING, SHARED
-from kernlane._impact.unimported import unimported_uses
-
-Facts = dict[str, set[str]]
-"""Names by kind. `reads.Reads` lists the kinds."""
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 
-def merged(parts: Iterable[Facts]) -> Facts:
-    whole: Facts = defaultdict(set)
-    for part in parts:
-        for kind, names in part.items():
-            whole[kind] |= names
-    return whole
-
-
+@dataclass(frozen=True)
 class Graph:
-    """`staged` leads from the files that tests import back to the project's, so that both copies are one holder."""
+    names: list[str] = field(default_factory=list)
+    uses: list[int] = field(default_factory=list)
+    """For each name, the position in `sets` of its direct dependencies. A function's cases mostly share one set."""
+    sets: list[list[int]] = field(default_factory=list)
+    """Of positions in `names`."""
 
-    def __init__(self, logs: Path, staged: Mapping[Path, Path]) -> None:
-        self._staged = staged
-        self._holder = functools.cache(self._find_holder)
-        self.owned: dict[str, Facts] = defaultdict(lambda: defaultdict(set))
-        """What workers and child processes logged, by owner."""
-        self.processes: dict[str, set[str]] = defaultdict(set)
-        """The ids of those processes, by owner."""
-        self._held: dict[str, Facts] = defaultdict(lambda: defaultdict(set))
-        for log in logs.iterdir():
-            self._read(log)
-        self.collections = {owner: holder for holder, facts in self._held.items() for owner in facts["collects"]}
-        """The file or folder that was being collected, by the owner of the native code and programs that ran for it."""
-        loaded = {self._holder(module) for facts in self._held.values() for module in facts["module"]}
-        for module, used in unimported_uses(loaded).items():
-            self._held[module]["module"] |= used
+    @classmethod
+    def of(cls, needs: Mapping[str, Collection[str]]) -> "Graph":
+        names = sorted(set(needs).union(*needs.values()))
+        positions = {name: position for position, name in enumerate(names)}
+        sets: dict[frozenset[str], int] = {}
+        uses = [sets.setdefault(frozenset(needs.get(name, ())), len(sets)) for name in names]
+        return cls(names, uses, [sorted(positions[name] for name in each) for each in sets])
 
-    def spread(self, holder: str, facts: Facts) -> None:
-        """Put `facts` down to `holder` and to each module that it reaches, since any of those may keep the effects."""
-        for each in {holder, *map(self._holder, self._reach([holder])["module"])}:
-            self._held[each] = merged([self._held[each], facts])
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
 
-    def inherited(self, test_file: str, own: Facts) -> Facts:
-        """`own`, which the workers of `test_file` logged, and all that those workers took over from collection."""
-        packages = {str(folder / "__init__.py") for folder in Path(test_file).parents}
-        start = [SHARED, test_file, *map(str, Path(test_file).parents), *own["module"], *own["library"]]
-        return merged([own, {"module": packages}, self._reach([*start, *packages])])
+    def __contains__(self, name: object) -> bool:
+        return name in self.positions
 
-    def _reach(self, start: Iterable[str]) -> Facts:
-        queue = list({*map(self._holder, start)})
-        found = set(queue)
-        for holder in queue:
-            facts = self._held[holder]
-            new = {*map(self._holder, facts["module"]), *facts["library"]} - found
-            found |= new
-            queue += new
-        return merged(self._held[holder] for holder in found)
+    def __or__(self, other: "Graph") -> "Graph":
+        needs: dict[str, set[str]] = {}
+        for graph in (self, other):
+            for name, use in zip(graph.names, graph.uses, strict=True):
+                needs.setdefault(name, set()).update(graph.names[each] for each in graph.sets[use])
+        return Graph.of(needs)
 
-    def _read(self, log: Path) -> None:
-        owner, _, pid = log.name.partition(".")
-        for line in log.read_bytes().splitlines(keepends=True):
-            if not line.endswith(b"\n"):  # The process was killed as it wrote.
-                continue
-            kind, name, *holder = json.loads(line)
-            if owner == COLLECTING:
-                self._held[self._holder(*holder)][kind].add(name)
-            else:
-                self.owned[owner][kind].add(name)
-                self.processes[owner].add(pid)
+    def is_whole(self) -> bool:
+        """As opposed to damaged."""
+        fits = all(0 <= each < len(self.names) for some in self.sets for each in some)
+        return fits and len(self.uses) == len(self.names) and all(0 <= each < len(self.sets) for each in self.uses)
 
-    def _find_holder(self, name: str) -> str:
-        return os.path.realpath(self._staged.get(Path(name), name)) if name.startswith("/") else name
+    def dependents(self, names: Iterable[str]) -> dict[str, str | None]:
+        """All that depends on `names`, each with the next name on a shortest way to one of them."""
+        holders: list[list[int]] = [[] for _ in self.names]
+        users: list[list[int]] = [[] for _ in self.sets]
+        for position, members in enumerate(self.sets):
+            for member in members:
+                holders[member].append(position)
+        for position, use in enumerate(self.uses):
+            users[use].append(position)
+        queue = [self.positions[name] for name in names if name in self.positions]
+        found: dict[str, str | None] = dict.fromkeys(self.names[each] for each in queue)
+        for position in queue:
+            for holder in holders[position]:
+                new = [user for user in users[holder] if self.names[user] not in found]
+                found |= dict.fromkeys((self.names[user] for user in new), self.names[position])
+                queue += new
+                users[holder] = []
+        return found

@@ -49,7 +49,7 @@ class RunRequest:
         "A fresh process for each file or test.",
         Trait.NEEDS_POOL,
         Trait.IN_REPRO,
-        otherwise="`none`, or `file` for [the dependency map](changes.md#the-map)",
+        otherwise="`none`",
         without_pool="none",
     )
     timeout: float | None = flag(

@@ -297,6 +297,8 @@ class Results:
     It ends in ``:partly`` if only a sample of the function's cases was built.
     """
     kernels: KernelSummary | None = None
+    seconds_left_out: float | None = None
+    """What the tests that ``--changed`` left out took when they last ran."""
 
     def counts(self) -> dict[Outcome, int]:
         counts = Counter(test.outcome for test in self.tests)

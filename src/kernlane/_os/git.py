@@ -1,8 +1,10 @@
 """The few questions that Kernlane asks git. Paths are relative to the project's root, which may be below git's."""
 
 import hashlib
+import io
 import os
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from kernlane._os.log import FILE_NAME, log
@@ -17,14 +19,19 @@ class GitError(Exception):
 
 def git(root: Path, *args: str, index: Path | None = None) -> str:
     """`index` is a file to use in place of the repository's own."""
+    return os.fsdecode(_output(root, *args, index=index)).removesuffix("\n")
+
+
+def _output(root: Path, *args: str, index: Path | None = None, given: bytes | None = None) -> bytes:
     env = {**os.environ, "GIT_INDEX_FILE": str(index)} if index else None
+    command = ["git", "--no-optional-locks", *args]
     try:
-        done = subprocess.run(["git", "--no-optional-locks", *args], cwd=root, env=env, capture_output=True)
+        done = subprocess.run(command, cwd=root, env=env, input=given, capture_output=True)
     except FileNotFoundError as error:
         raise GitError("git is not installed") from error
     if done.returncode:
         raise GitError(os.fsdecode(done.stderr).strip().partition("\n")[0] or f"`git {args[0]}` found nothing")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return done.stdout
 
 
 def head(root: Path) -> str | None:
@@ -56,6 +63,22 @@ def differing(root: Path, commit: str) -> set[str]:
     top = top_of(root)
     changed = git(top, "diff", "--name-only", "--no-renames", "--ignore-submodules=untracked", "-z", commit, "--")
     return {os.path.relpath(top / name, root) for name in (*changed.split("\0"), *untracked(top)) if name}
+
+
+def tree_at(root: Path, commit: str) -> dict[str, str]:
+    """The id of each of the project's files and folders at `commit`."""
+    entries = (entry.partition("\t") for entry in git(root, "ls-tree", "-r", "-t", "-z", commit).split("\0") if entry)
+    return {name: about.split()[2] for about, _, name in entries}
+
+
+def contents(root: Path, ids: Iterable[str]) -> dict[str, bytes]:
+    """By id. Those that the clone lacks are left out."""
+    output = io.BytesIO(_output(root, "cat-file", "--batch", given="".join(f"{each}\n" for each in ids).encode()))
+    found = {}
+    while header := output.readline().decode().split():
+        if header[1] != "missing":
+            found[header[0]] = output.read(int(header[2]) + 1)[:-1]
+    return found
 
 
 def untracked(root: Path) -> list[str]:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Generator
-from types import ModuleType
 
 import pytest
 
@@ -24,17 +23,6 @@ class Checkpoints:
     def pytest_collection(self) -> Generator[None, object, object]:
         with recording.saved("collection"):
             return (yield)
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, object, object]:
-        if isinstance(collector, pytest.Session):
-            return (yield)
-        with recording.collecting(collector.path):
-            return (yield)
-
-    def pytest_plugin_registered(self, plugin: object) -> None:
-        if isinstance(plugin, ModuleType):
-            recording.note_plugin(plugin)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from kernlane import _compat, _plugin
+from kernlane._coverage import recording
 from kernlane._model.errors import MissingError
 from kernlane._os.log import log_to
 from kernlane._plan import Role, load_plan
@@ -16,6 +17,7 @@ from kernlane._plugin.checkpoint import Checkpoints
 from kernlane._plugin.compile.judge import CompileJudge
 from kernlane._plugin.compile.setup import Targeting
 from kernlane._plugin.ctest.plugin import CTestCollection
+from kernlane._plugin.dependencies import Owners
 from kernlane._plugin.device.faults import DeviceGuard
 from kernlane._plugin.device.pinning import Pinning
 from kernlane._plugin.device.usage import ACCOUNTING, Accounting
@@ -90,6 +92,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         Targeting(plan, role, journal),  # Later plugins are called first, and its skip must come before their error.
         CompileJudge(plan, role),
         Checkpoints(plan, journal),
+        *map(Owners, filter(None, [recording.reads()])),
         guard,
     ):
         plugins.register(plugin)

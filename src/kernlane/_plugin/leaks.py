@@ -16,6 +16,7 @@ from typing import Any
 import pytest
 
 from kernlane import _compat
+from kernlane._impact.watching.log import OWNER
 from kernlane._jits.description import Setting
 from kernlane._jits.libraries import JITS
 from kernlane._os.log import log
@@ -124,7 +125,7 @@ class Leaks:
 
     def _hear_of_a_variable(self, _event: str, args: tuple[Any, ...]) -> None:
         """It is about to change."""
-        if args[0] == b"PYTEST_CURRENT_TEST" or not self._last:
+        if args[0] in (b"PYTEST_CURRENT_TEST", OWNER.encode()) or not self._last:
             return
         if setting := self._variables.get(args[0]):
             if self._set_once.get(setting, self._last) is not self._last:

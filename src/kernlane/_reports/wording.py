@@ -45,7 +45,12 @@ def describe_leaks(results: Results) -> list[str]:
 
 
 def describe_savings(results: Results) -> list[str]:
-    lines = [f"{plural(count, 'test')} left out by {cause}" for cause, count in results.left_out.items()]
+    seconds = results.seconds_left_out
+    gains = {} if seconds is None else {"--changed": f", which saves {seconds:.1f} s of test time"}
+    lines = [
+        f"{plural(count, 'test')} left out by {cause}{gains.get(cause, '')}"
+        for cause, count in results.left_out.items()
+    ]
     if (saved := results.seconds_saved) is not None:
         lines.append(
             f"{abs(saved):.1f} s of test time {'saved' if saved >= 0 else 'lost'} against the last full-size run"

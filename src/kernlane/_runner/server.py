@@ -5,7 +5,6 @@ import signal
 import socket
 
 from kernlane._coverage import recording
-from kernlane._impact.reads import SHARED
 from kernlane._os.log import log_to
 from kernlane._os.processes import leave
 from kernlane._plan import Plan, load_plan
@@ -28,7 +27,8 @@ def main(plan_file: str, descriptor: str) -> None:
 
 def serve_fresh(plan: Plan, line: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
-    recording.serve(SHARED if plan.isolate != "none" else None)  # pytest imports plugins before a collector exists.
+    if reads := recording.reads():  # Its forks import libraries and plugins before Kernlane's own plugin starts.
+        reads.become_pytest()
     serve(plan, line, _begin)
 
 

@@ -27,6 +27,7 @@ class JournalState:
     imported: set[tuple[str, str]] = field(default_factory=set)
     """Pairs of one of the project's modules, and a folder or a file that the tests had it from."""
     left_out: dict[str, int] = field(default_factory=dict)
+    seconds_left_out: float | None = None
     rootdir: str = "."
     """Where pytest's ids start, from the project's root."""
     chosen: dict[str, str] = field(default_factory=dict)
@@ -59,6 +60,10 @@ class Journal:
 
     def chosen(self, reasons: Mapping[str, str]) -> None:
         self._append("chosen", reasons)
+
+    def saved(self, seconds: float) -> None:
+        """What the tests that a change can't affect took when they last ran."""
+        self._append("saved", round(float(seconds), 3))
 
     def cut(self, fingerprint: str) -> None:
         self._append("cut", fingerprint)
@@ -152,6 +157,8 @@ def _apply_selection(account: JournalState, event: object) -> None:
             account.left_out |= counts
         case ["chosen", dict(reasons)]:
             account.chosen |= reasons
+        case ["saved", float(seconds)]:
+            account.seconds_left_out = seconds
         case ["cases", dict(fingerprints)]:
             account.cases |= fingerprints
         case ["rootdir", str(path)]:

@@ -5,6 +5,7 @@ surrogates that undecodable bytes turn into, and NaN.
 """
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ class OtherVersion(Exception):
     """The file is in a format that this release does not know."""
 
 
-def read_stored(path: Path, version: int) -> dict[str, Any]:
+def read_stored(path: Path, version: int, earlier: Collection[int] = ()) -> dict[str, Any]:
     """The file's JSON object. An OSError is the caller's to explain."""
     try:
         data = json.loads(path.read_bytes())
@@ -27,7 +28,7 @@ def read_stored(path: Path, version: int) -> dict[str, Any]:
         raise Damaged(f"it is not JSON: {error}") from error
     if not isinstance(data, dict) or "version" not in data:
         raise Damaged("it states no version")
-    if data["version"] != version:
+    if data["version"] not in (version, *earlier):
         raise OtherVersion(f"{path} has format version {data['version']!r}, not {version}")
     return data
 

@@ -74,6 +74,9 @@ def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:
     notes += (doubt for lane in lanes for doubt in doubts_about(lane))
     seeds, sizes = {run.seed for run in runs.values()}, {run.size for run in runs.values()}
     origin = next(iter(runs.values())).origin
+    firsts = (next(iter(lane.values())) for lane in lanes)  # Each shard of a lane has left out the same tests.
+    narrowed = [run for run in firsts if "--changed" in run.left_out]
+    saved = [run.seconds_left_out for run in narrowed if run.seconds_left_out is not None]
     return Results(
         exit_code=next((code for code, _ in failures), ExitCode.OK),
         tests=tuple(worst.values()),
@@ -88,6 +91,8 @@ def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:
         compile_ahead=any(run.compile_ahead for run in runs.values()),
         cancelled=any(run.cancelled for run in runs.values()),
         narrowed=any(run.narrowed for run in runs.values()),
+        left_out={"--changed": sum(run.left_out["--changed"] for run in narrowed)} if narrowed else {},
+        seconds_left_out=sum(saved) if saved else None,
         rootdir=next(iter(runs.values())).rootdir,
         origin=origin and replace(origin, flags={**origin.flags, "shard": None} if len(lanes) == 1 else {}),
     )

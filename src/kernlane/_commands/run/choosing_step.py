@@ -1,5 +1,6 @@
 """Works out which tests ``--rerun-failed``, ``--tests-of`` or ``--changed`` leave in a run."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from kernlane._config.settings import Project
@@ -26,14 +27,14 @@ def choose_from_earlier(earlier: Results, request: RunRequest, note: Callable[[s
 
 
 def choose_by_changes(
-    ref: str, project: Project, setting: str, past: Mapping[str, HistoryEntry], note: Callable[[str], None]
+    ref: str, project: Project, settings: list[str], past: Mapping[str, HistoryEntry], note: Callable[[str], None]
 ) -> Impact | None:
     """``None`` means every test, and `note` is told why."""
     try:
-        impact = impact_of(ref, project, setting, [test for test in past if past[test].failed])
+        impact = impact_of(ref, project, settings, [test for test in past if past[test].failed])
     except Doubt as doubt:
         note(f"--changed runs everything, since {doubt}")
         return None
-    for file, why in impact.affected.items():
-        log.info("--changed selects %s, as %s", file, why)
+    for why, count in Counter(filter(None, (*impact.tests.values(), *impact.files.values()))).items():
+        log.info("--changed selects %d of the map's %s, as %s", count, "files" if impact.files else "tests", why)
     return impact

@@ -17,7 +17,7 @@ from kernlane._commands.run.child_env import environment_for
 from kernlane._commands.run.choosing_step import choose_by_changes, choose_from_earlier
 from kernlane._commands.run.coverage_step import check_gates, report_coverage, summary_of
 from kernlane._commands.run.ctest_step import CTestStep
-from kernlane._commands.run.dependency_step import makes_a_map, save_map
+from kernlane._commands.run.dependency_step import DependencyStep
 from kernlane._commands.run.findings import annotated, notes_on, seconds_saved
 from kernlane._commands.run.kernel_step import KernelStep
 from kernlane._commands.run.origin import describe_origin, with_untracked_files
@@ -33,7 +33,6 @@ from kernlane._devices.device import Device
 from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
 from kernlane._impact.changes import Impact
-from kernlane._impact.dependencies import Snapshot
 from kernlane._model.errors import (
     Cancelled,
     ExitCode,
@@ -44,7 +43,7 @@ from kernlane._model.errors import (
     UsageError,
 )
 from kernlane._model.kernels import Kernel
-from kernlane._model.request import RunRequest, workload
+from kernlane._model.request import SIZES, RunRequest, workload
 from kernlane._model.results import Outcome, Results, Shard
 from kernlane._os.files import private_temporary_folder, scratch_folder
 from kernlane._os.log import FILE_NAME, log
@@ -125,9 +124,7 @@ class _Run:
         if listed and not paths and not named:
             paths = [f"./{os.path.relpath(file)}" for file in listed.files(project.root)]
         log.info("paths: %s", ", ".join(paths) or "pytest's own")
-        log.info("the history has %d tests for %s", len(past), self._setting())
-        commit = self._origin.commit
-        snapshot = Snapshot.take(project.root, commit) if commit and makes_a_map(request) else None
+        log.info("the history has %d tests for %s", len(past), self._setting(self._size))
         with ExitStack() as holding:
             # The first tells `kernlane clean` of this run. The second is out of reach of a test's `git clean`.
             marker = holding.enter_context(scratch_folder(project.state / "runs"))
@@ -149,16 +146,19 @@ class _Run:
                 self._size,
                 examples,
                 chooser,
-                _isolation(request, for_a_map=bool(snapshot)),
+                request.isolate or "none",
                 log=self._out / FILE_NAME,
                 ctest=ctest,
                 own_modules=None if request.no_build else tuple(own_modules(project)),
             )
             kernels, measurement = _instruments(plan, scope, built, base) if scope else (None, None)
+            mapping = DependencyStep.for_run(plan, self._origin.commit)
             caches = holding.enter_context(keeping_compiles(project))
             if not measurement or project.settings.coverage.keep_jit_caches:
                 caches |= holding.enter_context(own_caches(project, built.stage, os.environ))
             env = environment_for(plan, built) | caches | (kernels.environment() if kernels else {})
+            if measurement:
+                env = measurement.environment(project.settings.coverage, env, for_a_map=bool(mapping))
             self._test(plan, built, env, measurement)
             if not scratch.exists():
                 raise MissingError(f"{scratch} was deleted during the run. Set TMPDIR to a folder that is left alone.")
@@ -168,8 +168,8 @@ class _Run:
             if request.shard:
                 self._add(origin=with_untracked_files(self._origin, project.root, self.results, self._began_at))
             if kernels and self._report_measurements(kernels, measurement, patch):
-                if snapshot and measurement:
-                    self._note(save_map(plan, snapshot, self._setting(), measurement, self.results, self._out))
+                if mapping and measurement:
+                    self._note(mapping.save(plan, self._setting(self._size), measurement, self.results, self._out))
                 self._hold_to_the_gates(kernels)
 
     def fail(self, error: KernlaneError) -> None:
@@ -221,20 +221,18 @@ class _Run:
         if earlier:
             return choose_from_earlier(earlier, self._request, self._note)
         if ref := self._request.changed:
-            return choose_by_changes(ref, self._project, self._setting(), past, self._note)
+            return choose_by_changes(ref, self._project, [*map(self._setting, (self._size, *SIZES))], past, self._note)
         return None
 
-    def _setting(self) -> str:
+    def _setting(self, size: str) -> str:
         variant = [f"in the variant {self._origin.variant}"] if self._origin.variant else []
-        return " ".join([self._origin.model, *map(str, self._request.compile_only), f"at {self._size} size", *variant])
+        return " ".join([self._origin.model, *map(str, self._request.compile_only), f"at {size} size", *variant])
 
     # Testing
 
     def _test(self, plan: Plan, built: Built, env: dict[str, str], measurement: Measurement | None) -> None:
         tuning = TuningStep(plan)
         env |= tuning.environment()
-        if measurement:
-            env = measurement.environment(self._project.settings.coverage, env, for_a_map=makes_a_map(self._request))
         tested, account = run_tests(plan, env, self._interruptions, measurement.absorb if measurement else lambda: None)
         self._interruptions.stop_clock()
         log.info("the tests ended: %d selected, and left out: %s", len(account.selected), account.left_out or "none")
@@ -244,6 +242,7 @@ class _Run:
             reason=tested.reason,
             failed_itself=tested.failed_itself,
             left_out=account.left_out,
+            seconds_left_out=account.seconds_left_out,
             cases=account.cases,
             rootdir=account.rootdir,
             narrowed=plan.chooser is not None and plan.chooser.flag in account.left_out,
@@ -328,14 +327,3 @@ def _instruments(
     if not request.coverage:
         return kernels, None
     return kernels, Measurement(plan.scratch / "coverage", scope, staged, built.instrumented, branch=request.branch)
-
-
-def _isolation(request: RunRequest, *, for_a_map: bool) -> str:
-    if request.isolate:
-        isolate, why = request.isolate, "as --isolate asks"
-    elif for_a_map:
-        isolate, why = "file", "since a coverage run in a git checkout makes the map for --changed"
-    else:
-        isolate, why = "none", "the default"
-    log.info("isolation: %s, %s", isolate, why)
-    return isolate

@@ -96,7 +96,10 @@ class Deselection:
             elif function_of(item.nodeid) in shuffled:
                 chosen.setdefault(item.nodeid, "its function's cases have changed ids since the earlier run")
         self._journal.chosen(chosen)
-        return [item for item in items if item.nodeid not in chosen]
+        unchosen, past = [item for item in items if item.nodeid not in chosen], self._plan.past
+        if isinstance(chooser, Impact) and (timed := [past[item.nodeid] for item in unchosen if item.nodeid in past]):
+            self._journal.saved(sum(each.seconds for each in timed))
+        return unchosen
 
     def _of_other_shards(
         self, items: Sequence[pytest.Item], together: Mapping[pytest.Item, Group], index: int, count: int

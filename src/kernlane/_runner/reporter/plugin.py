@@ -13,7 +13,6 @@ from typing import NoReturn
 import pytest
 
 from kernlane import _compat
-from kernlane._coverage import recording
 from kernlane._model.errors import UsageError
 from kernlane._os.processes import fork, leave
 from kernlane._plan import Role
@@ -75,7 +74,6 @@ class _Reporter:
             self._collector = Collector(link, order, self._collection, early_config)
             early_config.pluginmanager.register(self._collector)
         elif isinstance(order, orders.LeaveCollecting):
-            recording.serve(None)
             link.become(replace(link.setup, role=Role(pooled=True, lists=False), env=order.env))
         else:
             leave(0)  # The pool is not wanted, or the run is over.

@@ -14,7 +14,6 @@ from kernlane import _compat
 from kernlane._coverage import recording
 from kernlane._devices.backends import backend_of
 from kernlane._devices.device import pinned_environment
-from kernlane._impact.reads import COLLECTING
 from kernlane._jits.constants import SlowConstants
 from kernlane._jits.libraries import JITS
 from kernlane._jits.queries import Queries
@@ -52,7 +51,6 @@ class Collector:
         self._is_over = False
         distributions = config.pluginmanager.list_plugin_distinfo()
         plugins = {_package_of(plugin) for plugin, _ in distributions if is_installed(_file_of(plugin))}
-        recording.serve(COLLECTING if link.plan.isolate != "none" else None)
         is_accelerated = any(backend_of(device).is_accelerator for device in self._devices)
         self._constants = SlowConstants(JITS if is_accelerated or setup.role.standin else ())
         recording.excuse(self._constants.pid)

@@ -5,7 +5,6 @@ import sys
 
 from kernlane._coverage import recording
 from kernlane._devices.backends import backend_of
-from kernlane._impact.reads import SHARED
 from kernlane._jits.constants import SlowConstants
 from kernlane._jits.libraries import JITS
 from kernlane._model.errors import UsageError
@@ -21,10 +20,8 @@ from kernlane._util.garbage import few_full_collections
 
 def preload_and_serve(link: Link, setup: orders.Preloader, forks: socket.socket) -> None:
     sys.path[:] = setup.path or sys.path
-    recording.serve(SHARED if link.plan.isolate != "none" else None)
     with recording.saved("the preloaded modules"), few_full_collections():
         outcome = _import_all(link, setup)
-    recording.serve(None)
     link.send(outcome)
 
     def begin(own: Link, unused: socket.socket) -> None:

@@ -8,7 +8,6 @@ from typing import NoReturn
 
 import pytest
 
-from kernlane._coverage import recording
 from kernlane._jits.queries import Queries
 from kernlane._model.errors import ExitCode
 from kernlane._os.processes import leave
@@ -32,7 +31,6 @@ def work_in_a_fork(
 ) -> NoReturn:
     """It is inside the collector's ``pytest_runtestloop``, and never returns to it: the rest of that is not its own."""
     config, ending = session.config, Ending(link)
-    _begin(link)
     heritage.take_over(session, _identity(link))
     INSTALLATION.adopt(str(link.plan.scratch / f"tally-{os.getpid()}"))
     for plugin in (ending, *(make(link) for make in link.setup.plugins)):
@@ -59,7 +57,6 @@ def work_in_a_fork(
 
 
 def collect_and_work(link: Link, preloaded: Sequence[str] = ()) -> NoReturn:
-    _begin(link)
     role, collection, backstage = link.setup.role, Collection(link), Backstage(link, lambda: _identity(link))
     plugins = [collection, _Working(link, collection, backstage.ending, preloaded)]
     plugins += [CollectionReports(link)] if role.lists else []
@@ -67,11 +64,6 @@ def collect_and_work(link: Link, preloaded: Sequence[str] = ()) -> NoReturn:
     if role.capability and not role.standin:  # The hook is there to set a real device up.
         plugins.append(CapabilitySetup(role.capability, link.plan.project.settings.capabilities[role.capability]))
     run_backstage(link, backstage, plugins)
-
-
-def _begin(link: Link) -> None:
-    assert isinstance(link.setup, orders.Worker)
-    recording.serve(link.setup.only_file)
 
 
 def _identity(link: Link) -> orders.Identity:

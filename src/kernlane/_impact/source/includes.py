@@ -14,7 +14,11 @@ def is_c_like(name: str) -> bool:
 
 
 def includes_of(path: Path) -> list[str]:
-    return [name.decode(errors="surrogateescape") for name in _INCLUDE.findall(path.read_bytes())]
+    return includes_in(path.read_bytes())
+
+
+def includes_in(text: bytes) -> list[str]:
+    return [name.decode(errors="surrogateescape") for name in _INCLUDE.findall(text)]
 
 
 class Includes:
@@ -22,8 +26,9 @@ class Includes:
 
     def __init__(self, root: Path, files: Iterable[str]) -> None:
         self._root = root
+        self.files = frozenset(files)
         self._by_name: dict[str, list[str]] = defaultdict(list)
-        for file in files:
+        for file in self.files:
             self._by_name[PurePosixPath(file).name].append(file)
         self._direct: dict[str, list[str]] = {}
 

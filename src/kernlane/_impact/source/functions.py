@@ -1,0 +1,91 @@
+"""A function's steps and names, and whether it keeps values from one call to the next."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from kernlane._impact.source.steps import Chain, Def, Import, Step, blocks_of, chain_of, step_of, steps_in
+
+_HIDES = re.compile(r"cache|memo(?!ry)|(^|_)(n?jit|compile|script|trace|export|prim_func|macro|kernel|once|lazy)($|_)")
+_SAYS_CACHE = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
+
+
+def hides_calls(name: str) -> bool:
+    """Whether a decorator or wrapper of this name may give a function's result without Python running the function."""
+    return bool(_HIDES.search(name))
+
+
+class Function:
+    def __init__(self, node: Def) -> None:
+        self.node = node
+        self.steps = list(steps_in(node.body))
+        self.imports: dict[str, list[Import]] = defaultdict(list)
+        for name, source in (each for step in self.steps for each in step.imports):
+            self.imports[name].append(source)
+        self.bound = step_of([node.args]).bound.union(*(step.bound for step in self.steps))
+        """The names of all its scopes."""
+        self.locals = _locals(node)
+
+    @cached_property
+    def stores(self) -> set[Chain]:
+        """The places that it changes and that may outlive the call."""
+        return set(_lasting_stores(self.node))
+
+    @cached_property
+    def remembers(self) -> bool:
+        """Whether it both stores in such a place and looks there, as a cache does."""
+        reads = {chain for step in self.steps for chain in step.reads}
+        return self.node.name != "__init__" and any(
+            chain[: len(place)] == place for place in self.stores for chain in reads
+        )
+
+    def outward(self, step: Step) -> set[Chain]:
+        """What the step changes or commands that is none of the function's own variables."""
+        return {chain for chain in step.stores | step.commands if chain[0] not in self.locals}
+
+
+def _locals(function: Def) -> set[str]:
+    nodes = list(_own_nodes(function))
+    declared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    defined = {node.name for node in nodes if isinstance(node, Def | ast.ClassDef)}
+    return ({node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)} | stored | defined) - declared
+
+
+def _own_nodes(function: Def) -> Iterator[ast.AST]:
+    """Those outside its nested scopes."""
+    queue: list[ast.AST] = [*function.body]
+    for node in queue:
+        yield node
+        if not isinstance(node, Def | ast.ClassDef | ast.Lambda | ast.comprehension):
+            queue += ast.iter_child_nodes(node)
+
+
+def _lasting_stores(function: Def) -> Iterator[Chain]:
+    """What a function has just made, as with ``out = torch.empty(n)``, is new in each call."""
+    statements = list(_own_statements(function.body))
+    made = {
+        target.id
+        for each in statements
+        if isinstance(each, ast.Assign | ast.AnnAssign) and not isinstance(each.value, ast.Attribute | ast.Subscript)
+        for target in ast.walk(each)
+        if isinstance(target, ast.Name) and isinstance(target.ctx, ast.Store) and not _SAYS_CACHE.search(target.id)
+    } & _locals(function)
+    for statement in statements:
+        if isinstance(statement, Def):
+            yield from _lasting_stores(statement)
+        elif not blocks_of(statement):
+            yield from (chain for chain in step_of([statement]).stores if chain[0] not in made)
+
+
+def _own_statements(block: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    for node in block:
+        yield node
+        if not isinstance(node, Def):
+            yield from _own_statements(blocks_of(node))
+
+
+def decorators_of(node: ast.AST) -> list[Chain]:
+    return [chain for each in getattr(node, "decorator_list", ()) if (chain := chain_of(each))]

@@ -1,0 +1,1 @@
+"""Runs in the processes of a coverage run, and logs what each test uses."""
