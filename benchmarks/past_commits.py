@@ -5,6 +5,7 @@ It runs no test: the shares of time are from the history.
 """
 
 import argparse
+import gc
 import json
 import statistics
 import subprocess
@@ -28,6 +29,7 @@ def main() -> None:
     args, project = parser.parse_args(), load_project(Path.cwd())
     if git("status", "--porcelain", "--untracked-files=no"):
         parser.error("the checkout has edits, which would be lost")
+    gc.set_threshold(100_000)  # As the command does.
     setting = list(read_maps(project.state))[-1]
     seconds = {test["id"]: test["seconds"] for test in json.loads(args.results.read_text())["tests"]}
     shares, slowest = [], 0.0

@@ -52,6 +52,7 @@ PACKAGE = {
         import functools
 
         class Base:
+            "The base."
             scale = 1
             def run(self):
                 return self.scale
@@ -314,6 +315,7 @@ EDITS = {
     # Classes.
     "a method": (CLASSES, "return 2", "return 3", "other"),
     "a class's attribute": (CLASSES, "scale = 1", "scale = 2", "base child other"),
+    "a class's docstring": (CLASSES, "The base.", "A base.", ""),
     "a new override": (CLASSES, 'label = "child"', 'label = "child"\n    def run(self):\n        return 0', "child"),
     "a test class's attribute": ("tests/test_misc.py", "size = 1", "size = 0", "inherited"),
     # What the first test leaves in memory for the second.

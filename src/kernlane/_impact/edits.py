@@ -6,13 +6,12 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from kernlane._impact.dependencies import DependencyMap
-from kernlane._impact.nodes import CODE, EVERY_TEST, FIXTURES, LOADS, SUBCLASSES, Node, calls_of, module_named
-from kernlane._impact.source.digests import ORDER, digests_of
+from kernlane._impact.nodes import CODE, EVERY_TEST, FIXTURES, SUBCLASSES, Node, Part, calls_of, module_named
+from kernlane._impact.source.digests import Version, differences, digests_of
 from kernlane._impact.source.includes import is_c_like
 from kernlane._impact.source.modules import LIBRARY, Modules, stem_of
 from kernlane._impact.source.outline import CHECKS, EFFECTS, Outline, Statement
 from kernlane._selection.examples import is_test
-from kernlane._util.syntax import parse_source
 
 Before = bytes | Mapping[str, str] | None
 """A file's earlier text, or the digests of its parts. It is ``None`` if neither is known."""
@@ -58,20 +57,22 @@ class Edits:
 
     def _take_python(self, file: str, before: Before, *, existed: bool) -> bool:
         exists = (path := self._root / file).is_file()
-        old, new = _digests(before), _outline(path.read_bytes() if exists else b"")
+        text = path.read_bytes() if exists else b""
         for name in _names_as_a_module(file, self._modules) if existed != exists else ():
             self._mark(module_named(name), file)
+        old, new = _version(before) if isinstance(before, bytes) else before, _version(text)
         if old is None or new is None:
             self._mark_all_of(file, file)
             return True
-        now = digests_of(new)
-        keys = {key for key in old.keys() | now.keys() if old.get(key) != now.get(key)} - {ORDER}
-        if _is_reordered(old.get(ORDER, "").split(), now[ORDER].split()):
-            keys |= {EFFECTS, LOADS, CODE}
+        keys = differences(old, new)
         for key in sorted(keys):
             self._mark(Node(file, key), _phrase(file, key))
+            outward = Node(file, name := key.removesuffix(Part.BODY.value), Part.OUTWARD)
+            ran_at_import = str(outward) in self._map.graph
+            if ran_at_import and (not isinstance(old, Version) or old.outward_steps(name) != new.outward_steps(name)):
+                self._mark(outward, f"what {file}::{name} does at import")
         if keys and (file in self._map.imports or is_test(path) or path.name == "conftest.py"):
-            self._take_import_time(file, new, keys)
+            self._take_import_time(file, new.outline, keys)
         return bool(keys) or existed != exists
 
     def _take_import_time(self, file: str, outline: Outline, keys: Collection[str]) -> None:
@@ -83,14 +84,15 @@ class Edits:
                 for node in (*_calls_in(statement, outline), *self._fixtures_imported_by(statement, file)):
                     self._mark(node, _phrase(file, name))
         sources = [source for statement in outline.statements for _, source in statement.imports]
-        earlier = self._imports.get(file, ())
+        kept = (source for each in outline.statements for name, source in each.imports if name and name not in keys)
+        earlier = self._imports.get(file) or self._modules.loaded_by(kept, file)
         self._imports[file] = sorted(loaded := self._modules.loaded_by(sources, file) - {file})
         for module in sorted(loaded.difference(earlier)):
             if module.startswith(LIBRARY):
                 if module not in self._ever_imported:
                     self._mark(Node(file, CHECKS), f"the import of {module.removeprefix(LIBRARY)} in {file}")
-            elif module not in self._imports and (new := _outline((self._root / module).read_bytes())):
-                self._take_import_time(module, new, digests_of(new).keys())
+            elif module not in self._imports and (new := _version((self._root / module).read_bytes())):
+                self._take_import_time(module, new.outline, digests_of(new.outline, of_bodies=False).keys())
 
     def _fixtures_imported_by(self, statement: Statement, file: str) -> list[Node]:
         """One may override another, or be used without being asked for."""
@@ -100,10 +102,9 @@ class Edits:
 
     def _mark_all_of(self, file: str, phrase: str, *, only_if_it_acts: bool = False) -> None:
         path = self._root / file
-        outline = _outline(path.read_bytes()) if only_if_it_acts and path.is_file() else None
-        is_inert = only_if_it_acts and not (outline and EFFECTS in digests_of(outline))
+        is_inert = only_if_it_acts and EFFECTS not in (digests_in(path) or ())
         for name in self._map.graph.names:
-            is_for_all = name == str(Node(file, EFFECTS)) or name.endswith("!")
+            is_for_all = name == str(Node(file, EFFECTS)) or name.endswith(Part.OUTWARD.value)
             if name.startswith(f"{file}::") and not (is_inert and is_for_all):
                 self._changed.setdefault(name, phrase)
 
@@ -123,7 +124,8 @@ def is_code(file: str) -> bool:
 
 def digests_in(path: Path) -> Mapping[str, str] | None:
     """To compare with later, for a Python file whose text git will not have."""
-    return _digests(path.read_bytes()) if path.suffix == ".py" and path.is_file() else None
+    version = _version(path.read_bytes()) if path.suffix == ".py" and path.is_file() else None
+    return digests_of(version.outline) if version else None
 
 
 def _calls_in(statement: Statement, outline: Outline) -> list[Node]:
@@ -135,44 +137,20 @@ def _calls_in(statement: Statement, outline: Outline) -> list[Node]:
     return [*map(calls_of, words | originals), *[SUBCLASSES] * is_a_class]
 
 
-def _outline(text: bytes) -> Outline | None:
+def _version(text: bytes) -> Version | None:
     """``None`` if it is no Python, which the run itself will report."""
     try:
-        return Outline(parse_source(text))
+        return Version(text)
     except (SyntaxError, ValueError, RecursionError):
         return None
 
 
-def _digests(before: Before) -> Mapping[str, str] | None:
-    if not isinstance(before, bytes):
-        return before
-    return digests_of(outline) if (outline := _outline(before)) else None
-
-
 def _phrase(file: str, key: str) -> str:
-    if key == EFFECTS or key.endswith("!"):
-        return f"what {file if key == EFFECTS else Node(file, key[:-1])} does at import"
+    if key == EFFECTS:
+        return f"what {file} does at import"
     if key == FIXTURES:
         return f"the fixtures and marks of {file}"
-    return file if key.startswith(("<", "*")) else f"{file}::{key.removesuffix('()')}"
-
-
-def _is_reordered(old: list[str], new: list[str]) -> bool:
-    """The order matters only around an effect, or a name that is assigned twice."""
-    if EFFECTS not in new and len(set(new)) == len(new):
-        return False
-    common = {name for name in new if old.count(name) == new.count(name)}
-    return _positions([name for name in old if name in common]) != _positions([name for name in new if name in common])
-
-
-def _positions(names: list[str]) -> dict[str, list[int]]:
-    """For each name, how many effects and repeated assignments come before each of its statements."""
-    positions: dict[str, list[int]] = {}
-    barriers = 0
-    for name in names:
-        barriers += name == EFFECTS or name in positions
-        positions.setdefault(name, []).append(barriers)
-    return positions
+    return file if key.startswith(("<", "*")) else f"{file}::{key.removesuffix(Part.BODY.value)}"
 
 
 def _names_as_a_module(file: str, modules: Modules) -> Iterator[str]:

@@ -165,7 +165,7 @@ class Links:
                         yield self._as_called(node)
                     elif self._activity.is_hidden(node) and node in self._activity.ran and not is_the_projects:
                         yield node
-                elif not self._names.members(node) or chain in step.commands:
+                elif not any(map(self._names.functions, self._names.members(node))) or chain in step.commands:
                     yield node
 
     def _own(self, found: Iterable[Node]) -> Iterator[Node]:

@@ -112,6 +112,8 @@ class Outline:
                     yield from self._split(node.body, around, name)
             elif any(map(_is_the_test_for_main, around)):
                 yield Statement(node, around, (MAIN,))
+            elif owner and isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+                yield Statement(node, around, (f"{owner}.__doc__",))
             else:
                 yield Statement(node, around, (owner,) if owner else self._defined_by(node))
 
