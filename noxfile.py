@@ -55,6 +55,7 @@ lane(
     time_limit=3600,
     tags=["nightly"],
 )
+lane("sanitize", paths=["examples"], size="small", devices="cpu", sanitize=["address", "undefined"], tags=["nightly"])
 bench_lane("perf", paths=["benchmarks/kernels"], time_limit=1800)
 
 

@@ -54,6 +54,8 @@ class Plan:
     ctest: CTestPlan | None = None
     own_modules: tuple[str, ...] | None = None
     """The checkout's top-level packages and modules, if the run checks where the tests had them from."""
+    backtraces: str | None = None
+    """The library that writes a crash's native stack."""
 
     @property
     def compiles_ahead(self) -> bool:

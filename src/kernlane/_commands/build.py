@@ -1,8 +1,8 @@
 """``kernlane build``, and the build step of a run."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from kernlane._build.backends import backend_for
@@ -17,6 +17,7 @@ from kernlane._coverage.scope import coverage_scope
 from kernlane._model.errors import ExitCode, UsageError
 from kernlane._os.log import log
 from kernlane._os.signals import Interruptions
+from kernlane._sanitize.host import sanitized
 from kernlane._util.text import say
 
 if TYPE_CHECKING:
@@ -52,10 +53,15 @@ def build(project: Project, *, coverage: bool) -> int:
 
 
 @contextmanager
-def building(project: Project, *, coverage: bool, rebuild: bool = True) -> Iterator[Built]:
+def building(
+    project: Project, *, coverage: bool, sanitize: Collection[str] = (), rebuild: bool = True
+) -> Iterator[Built]:
     """Hold the project's build inside the block. Without `rebuild`, that is the last one, if there was one."""
-    name = "coverage" if coverage else "plain"
-    backend = backend_for(project)
+    flavour = sanitized(Flavour("coverage" if coverage else "plain"), sanitize)
+    name, backend = flavour.name, backend_for(project)
+    if sanitize and not (backend and (rebuild or was_built(project, name))):
+        remedy = "Drop --no-build." if backend else "If the project has native code, set tool.kernlane.build."
+        raise UsageError(f"--sanitize checks the code that Kernlane builds, and there is no such build. {remedy}")
     if not rebuild and backend and was_built(project, name):
         say(f"--no-build: the tests import the last {name} build, with today's Python files")
     elif not rebuild:
@@ -69,16 +75,20 @@ def building(project: Project, *, coverage: bool, rebuild: bool = True) -> Itera
     if not backend:
         yield Built()
     elif not coverage:
-        with staged(backend, Flavour(name), rebuild=rebuild) as stage:
+        with staged(backend, flavour, rebuild=rebuild) as stage:
             yield Built(stage)
     else:
         with ExitStack() as holding:
-            yield _build_for_coverage(backend, holding, rebuild=rebuild)
+            yield _build_for_coverage(backend, flavour, holding, rebuild=rebuild)
 
 
-def _build_for_coverage(backend: Backend, holding: ExitStack, *, rebuild: bool) -> Built:
+def _build_for_coverage(backend: Backend, base: Flavour, holding: ExitStack, *, rebuild: bool) -> Built:
     instruments = instrument.prepare_instruments(backend.project.state / "build")
-    plain = Flavour("coverage", instrument.COMPILE_FLAGS, instruments.link_flags)
+    plain = replace(
+        base,
+        compile_flags=(*base.compile_flags, *instrument.COMPILE_FLAGS),
+        link_flags=(*base.link_flags, *instruments.link_flags),
+    )
 
     def build_as(flavour: Flavour) -> Stage:
         return holding.enter_context(staged(backend, flavour, rebuild=rebuild, records=instrument.records))

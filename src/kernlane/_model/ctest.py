@@ -1,7 +1,7 @@
 """A test that CTest lists, and the id that it has in a run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,11 @@ class CTest:
     @property
     def id(self) -> str:
         return f"{CTEST}::{self.name}"
+
+    def slowed(self, factor: int) -> "CTest":
+        """With `factor` times its ``TIMEOUT``."""
+        longer = {"TIMEOUT": self.properties["TIMEOUT"] * factor} if "TIMEOUT" in self.properties else {}
+        return replace(self, properties={**self.properties, **longer})
 
     def listed(self, name: str) -> list[str]:
         """The value of a property that is a list."""

@@ -12,8 +12,9 @@ from typing import Literal, get_args
 from kernlane._model import values
 from kernlane._model.errors import UsageError
 from kernlane._model.flags import Trait, flag, flags_of, switch
+from kernlane._model.sanitizers import SLOWDOWNS
 from kernlane._model.targets import Target
-from kernlane._model.values import Value, number, one_of
+from kernlane._model.values import Value, number, one_of, some_of
 
 DEFAULT_TIMEOUT = 600.0
 FEWEST_ROUNDS = 5
@@ -190,6 +191,15 @@ class RunRequest:
     base_kernels: Path | None = flag(
         values.FILE, "Show how the kernels' [resources](compiling.md#resources) differ from this `kernels.json`."
     )
+    sanitize: tuple[str, ...] = flag(
+        some_of(*SLOWDOWNS),
+        "Build the host code with these [sanitizers](sanitizers.md), and fail each test that sets one off.",
+        Trait.NEEDS_POOL,
+        Trait.IN_REPRO,
+        Trait.IN_COMMAND,
+        Trait.SHARDS_AGREE,
+        default=(),
+    )
     pytest_args: tuple[str, ...] = ()
 
     def given(self, traits: Trait) -> list[str]:
@@ -243,9 +253,16 @@ def given_in(fields: Mapping[str, object], traits: Trait) -> list[str]:
     return [each.spelling for each in flags_of(RunRequest, traits) if each.is_set_in(fields)]
 
 
-def workload(size: str, autotune: object) -> str:
-    """Names a part of the history. A test that runs once for each configuration says nothing of its usual time."""
-    return f"{size}, autotune all" if autotune == "all" else size
+def workload(size: str, fields: Mapping[str, object]) -> str:
+    """Names a part of the history. A test that is swept or sanitized says nothing of its usual time and memory."""
+    sweeps = ["autotune all"] * (fields.get("autotune") == "all")
+    return ", ".join([size, *sweeps, *(f"sanitize {name}" for name in sanitizers_in(fields))])
+
+
+def sanitizers_in(fields: Mapping[str, object]) -> tuple[str, ...]:
+    """For the fields of a request, as they are or as a results file records them."""
+    given = fields.get("sanitize")
+    return tuple(name for name in SLOWDOWNS if isinstance(given, list | tuple) and name in given)
 
 
 def restate(fields: Mapping[str, object], trait: Trait) -> list[list[str]]:

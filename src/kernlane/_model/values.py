@@ -42,6 +42,11 @@ def one_of(*choices: str) -> Value:
     return Value("|".join(choices), parse)
 
 
+def some_of(*choices: str) -> Value:
+    parse = one_of(*choices).parse
+    return Value(",".join(choices), lambda text: list(map(parse, _names(text))), adds_up=True)
+
+
 def _names(text: str) -> list[str]:
     if not (names := [name for part in text.split(",") if (name := part.strip())]):
         raise ValueError(f"{text!r} names nothing. Write, for example, 'a,b'")

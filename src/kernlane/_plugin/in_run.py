@@ -24,6 +24,7 @@ from kernlane._plugin.device.usage import ACCOUNTING, Accounting
 from kernlane._plugin.leaks import Leaks
 from kernlane._plugin.output import OutputCap
 from kernlane._plugin.ports import OwnPort
+from kernlane._plugin.sanitized_children import SanitizedChildren
 from kernlane._plugin.seeds import Seeding
 from kernlane._plugin.selection.checks import Checks
 from kernlane._plugin.selection.deselect import Deselection
@@ -92,6 +93,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         Targeting(plan, role, journal),  # Later plugins are called first, and its skip must come before their error.
         CompileJudge(plan, role),
         Checkpoints(plan, journal),
+        *[SanitizedChildren(plan)] * bool(plan.request.sanitize),
         *map(Owners, filter(None, [recording.reads()])),
         guard,
     ):

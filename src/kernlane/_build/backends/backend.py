@@ -23,6 +23,8 @@ class Flavour:
     link_flags: tuple[str, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """For the build's environment. A change to these alone rebuilds nothing."""
+    keeps_symbols: bool = field(default=False, repr=False)
+    """pybind11 and nanobind strip their modules in CMake's build types that have no debug information."""
 
 
 class Backend(abc.ABC):

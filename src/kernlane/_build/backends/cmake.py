@@ -112,6 +112,8 @@ class Configuration:
     def __init__(self, project: Project, flavour: Flavour, folder: Path) -> None:
         self.source = project.root / project.settings.build.source
         self.build_type = project.settings.build.type
+        if flavour.keeps_symbols and self.build_type in ("Release", "MinSizeRel"):
+            self.build_type = "RelWithDebInfo"
         self.env = {**_environment(), **flavour.variables}
         self.defines = {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON", **defines_of(project)}
         self._folder = folder

@@ -30,6 +30,6 @@ def _compile(*arguments: str) -> None:
     try:
         compiled = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except FileNotFoundError as error:
-        raise MissingError(f"C++ coverage needs a compiler, and {compiler[0]} was not found. Set CC.") from error
+        raise MissingError(f"this build needs a C compiler, and {compiler[0]} was not found. Set CC.") from error
     if compiled.returncode:
         raise BuildError(f"`{shlex.join(command)}` failed:\n{compiled.stderr}")

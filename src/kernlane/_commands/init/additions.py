@@ -16,6 +16,7 @@ _LANES = {
     "tests": 'size="small", {one}tags=["pr"]',
     "coverage": 'size="small", coverage=True, {one}tags=["pr"]',
     "compile-only": 'size="small", compile_only=["sm_80", "sm_90a"], {one}tags=["pr"]',
+    "sanitize": 'size="small", sanitize=["address", "undefined"], {one}tags=["nightly"]',
     "nightly": 'size="full", manual="include", {all}tags=["nightly"]',
 }
 # The project's own sessions and tasks must go on working where Kernlane is not installed.
@@ -64,7 +65,7 @@ def _noxfile(found: Survey, before: str) -> str:
     lines, tuning = [], {mode: f'autotune="{mode}", ' * found.has_a_jit for mode in ("one", "all")}
     for name, options in _LANES.items():
         default = "" if name == "tests" and not before else ", default=False"
-        if name != "compile-only" or found.has_a_jit:
+        if {"compile-only": found.has_a_jit, "sanitize": found.backend}.get(name, True):
             lines.append(f'lane("{_free(name, before)}", {paths}{options.format_map(tuning)}{default})\n')
     if found.benchmarks:
         folders = _literal(sorted({str(Path(file).parent) for file in found.benchmarks}))

@@ -106,7 +106,7 @@ def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
     for source, run in runs.items():
         if run.origin and run.origin.model and run.size:
             sampled = bool(given_in(run.origin.flags, Trait.SAMPLES | Trait.CHOOSES))
-            size = workload(run.size, run.origin.flags.get("autotune"))
+            size = workload(run.size, run.origin.flags)
             verdicts[run.origin.model, size, sampled, failed_beyond_its_tests(run)] += run.tests
         try:
             for place in (project.state, out) if (maps := read_maps(source)) else ():

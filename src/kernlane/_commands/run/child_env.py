@@ -10,6 +10,7 @@ from kernlane._devices.device import pinned_environment
 from kernlane._kernels import boot as kernels
 from kernlane._os import host
 from kernlane._plan import Plan
+from kernlane._sanitize import host as sanitizers
 from kernlane._standin import install
 from kernlane._tuning import boot
 
@@ -24,6 +25,7 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
     env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
     env["PYTHONPATH"] = _boot.python_path(env)
     if built.stage:
+        env |= sanitizers.environment(plan.request.sanitize, built.stage.compiler, env)
         env["KERNLANE_BUILD_DIR"] = str(built.stage.build_folder)
         if (programs := built.stage.site / "bin").is_dir() and not programs.is_symlink():
             env["PATH"] = os.pathsep.join([str(programs), env["PATH"]])

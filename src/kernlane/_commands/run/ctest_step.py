@@ -33,7 +33,7 @@ class CTestStep:
         self.note: str | None = None
         """After `plan`: why tests that the user may expect are not run."""
 
-    def plan(self, stage: Stage | None, listed: Listed | None, paths: Sequence[str]) -> CTestPlan | None:
+    def plan(self, stage: Stage | None, listed: Listed | None, paths: Sequence[str], slowdown: int) -> CTestPlan | None:
         """Call it as soon as the build has ended. `paths` are those that pytest is given in the end."""
         built_at = time.time_ns()
         is_listed = listed is not None and any(map(is_ctest, listed.ids))
@@ -58,7 +58,7 @@ class CTestStep:
         relations = Relations(tests)
         every = self._implied or self._named.every
         wanted = {test.name for test in tests} if every else relations.with_companions(self._named.names)
-        by_name = {test.name: test for test in tests if test.name in wanted}
+        by_name = {test.name: test.slowed(slowdown) for test in tests if test.name in wanted}
         ordered = (by_name[name] for name in relations.in_order(by_name))
         chosen = tuple(test if test.defined_at else replace(test, defined_at=(self._lists, 1)) for test in ordered)
         binaries = Binaries.take(stage.build_folder, chosen, built_at)

@@ -43,8 +43,9 @@ from kernlane._model.errors import (
     UsageError,
 )
 from kernlane._model.kernels import Kernel
-from kernlane._model.request import SIZES, RunRequest, workload
+from kernlane._model.request import SIZES, RunRequest, sanitizers_in, workload
 from kernlane._model.results import Outcome, Results, Shard
+from kernlane._model.sanitizers import slowdown
 from kernlane._os.files import private_temporary_folder, scratch_folder
 from kernlane._os.log import FILE_NAME, log
 from kernlane._os.machine import as_expected
@@ -53,6 +54,7 @@ from kernlane._plan import Plan
 from kernlane._reports import folder, terminal
 from kernlane._reports.secrets import without_secrets
 from kernlane._reports.wording import describe_counts
+from kernlane._sanitize.backtrace import prepare_backtraces
 from kernlane._selection.ctest import split_paths
 from kernlane._selection.examples import Examples, find_examples
 from kernlane._selection.listed import Listed
@@ -70,6 +72,8 @@ def run(project: Project, request: RunRequest) -> int:
     named = request.rerun_failed or request.tests_of
     earlier = read_results(named) if named else None  # It may be in the folder that is cleared next.
     request = replace(request, size=request.size or (earlier.size if earlier else None) or size_in(os.environ))
+    if earlier and earlier.origin and request.rerun_failed and not request.sanitize:
+        (request := replace(request, sanitize=sanitizers_in(earlier.origin.flags))).check()
     project.create_state(out)
     folder.prepare_folder(out)
     with command_log(out, "run", request), Interruptions(request.time_limit).watching() as interruptions:
@@ -117,7 +121,7 @@ class _Run:
         base = read_kernels(request.base_kernels) if request.base_kernels else None
         with self._interruptions.allowed():  # It may wait for the ledger.
             devices = self._find_devices()
-        history = History(project.state, self._origin.model, workload(self._size, request.autotune))
+        history = History(project.state, self._origin.model, workload(self._size, vars(request)))
         past = history.read()
         chooser = self._choose(earlier, past)
         listed = chooser if isinstance(chooser, Listed) else None
@@ -131,9 +135,11 @@ class _Run:
             scratch = holding.enter_context(scratch_folder(private_temporary_folder() / "runs"))
             with self._interruptions.allowed():
                 built = holding.enter_context(
-                    building(project, coverage=request.coverage, rebuild=not request.no_build)
+                    building(
+                        project, coverage=request.coverage, sanitize=request.sanitize, rebuild=not request.no_build
+                    )
                 )
-                ctest = ctest_step.plan(built.stage, listed, paths)
+                ctest = ctest_step.plan(built.stage, listed, paths, slowdown(request.sanitize))
             self._note(ctest_step.note)
             plan = Plan(
                 project,
@@ -149,6 +155,9 @@ class _Run:
                 request.isolate or "none",
                 log=self._out / FILE_NAME,
                 ctest=ctest,
+                backtraces=prepare_backtraces(project.state / "build")
+                if built.stage and not request.sanitize
+                else None,
                 own_modules=None if request.no_build else tuple(own_modules(project)),
             )
             kernels, measurement = _instruments(plan, scope, built, base) if scope else (None, None)

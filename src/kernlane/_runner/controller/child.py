@@ -15,6 +15,7 @@ from kernlane._runner.protocol import orders
 from kernlane._runner.protocol.channel import Channel
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.protocol.messages import Message
+from kernlane._sanitize.backtrace import with_native_frames_named
 from kernlane._util.text import clip
 
 Forks = Channel[orders.Setup, None]
@@ -61,7 +62,8 @@ class Child:
         return self._dump_by is None
 
     def crash_report(self, status: int = -signal.SIGKILL) -> CrashReport:
-        stack = clip(_without_harness(self._stacks.read_bytes().decode(errors="replace")), _LONGEST_STACK)
+        stacks = with_native_frames_named(self._stacks.read_bytes().decode(errors="replace"))
+        stack = clip(_without_harness(stacks), _LONGEST_STACK)
         stdout, stderr = [read_capped(file).decode(errors="replace") for file in self._capture_files[-2:]] or ["", ""]
         return CrashReport(status, oom_kills() > self._oom_kills, stack, stdout, stderr)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kernlane._model.results import Outcome
 from kernlane._os.processes import describe_exit
+from kernlane._sanitize.reports import report_in
 from kernlane._util.text import clip
 
 
@@ -30,6 +31,8 @@ class CrashReport:
 
     def explain(self, subject: str) -> str:
         """The last lines of output are included, since an abort or an exit prints its reason there."""
+        if not self.overdue and (report := report_in(self.stderr)):
+            return f"{report}\n\n{self.stack.strip()}".rstrip()
         tail = clip("\n".join(f"{self.stdout.rstrip()}\n{self.stderr.rstrip()}".strip().splitlines()[-10:]), 2000)
         parts = [f"{subject} {self.cause}", self.stack.strip(), f"Its last output:\n{tail}" if tail else ""]
         return "\n\n".join(filter(None, parts))

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from kernlane._model.request import DEFAULT_TIMEOUT, RunRequest
+from kernlane._model.sanitizers import slowdown
 
 
 @dataclass(frozen=True)
@@ -19,4 +20,5 @@ class Limits:
     @classmethod
     def of(cls, request: RunRequest) -> "Limits":
         timeout = DEFAULT_TIMEOUT if request.timeout is None else request.timeout or math.inf
-        return cls(max(timeout, 10), max(timeout, 60), min(max(timeout, 5), 60))
+        usual = max(timeout, 10), max(timeout, 60), min(max(timeout, 5), 60)
+        return cls(*(seconds * slowdown(request.sanitize) for seconds in usual))

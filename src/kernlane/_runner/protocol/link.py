@@ -10,6 +10,7 @@ from kernlane._plan import Plan
 from kernlane._runner.protocol import orders
 from kernlane._runner.protocol.channel import Channel
 from kernlane._runner.protocol.messages import Message
+from kernlane._sanitize.backtrace import write_stacks_to
 from kernlane._util.unmocked import os
 
 
@@ -24,6 +25,8 @@ class Link:
         self.become(setup)
         faulthandler.register(orders.DUMP_STACKS, self._stacks)
         self.catch_crashes()
+        if plan.backtraces:
+            write_stacks_to(self._stacks, plan.backtraces)
 
     def become(self, setup: orders.Setup) -> None:
         self.setup = setup

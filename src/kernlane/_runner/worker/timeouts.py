@@ -10,6 +10,7 @@ import pytest
 from kernlane import _compat
 from kernlane._model.errors import UsageError
 from kernlane._model.request import DEFAULT_TIMEOUT
+from kernlane._model.sanitizers import slowdown
 from kernlane._runner.protocol import messages
 from kernlane._runner.protocol.link import Link
 
@@ -22,7 +23,7 @@ class Timeouts:
     def __init__(self, link: Link, config: pytest.Config) -> None:
         self._link, self._flag = link, link.plan.request.timeout
         settings: list[object] = [self._flag]
-        self._call_only = False
+        self._call_only, self._slowdown = False, slowdown(link.plan.request.sanitize)
         if _compat.has_pytest_timeout(config):
             settings += [
                 config.option.timeout,
@@ -67,14 +68,14 @@ class Timeouts:
         return True
 
     def _for_fixtures(self) -> float:
-        return DEFAULT_TIMEOUT if self._flag is None else self._flag
+        return (DEFAULT_TIMEOUT if self._flag is None else self._flag) * self._slowdown
 
     def _limit(self, item: pytest.Item) -> tuple[float, bool]:
         if not (marker := item.get_closest_marker("timeout")):
-            return self._suite, self._call_only
+            return self._suite * self._slowdown, self._call_only
         value = marker.args[0] if marker.args else marker.kwargs.get("timeout")
         seconds = self._suite if value is None else _seconds(value, f"{item.nodeid}: pytest.mark.timeout")
-        return seconds, bool(marker.kwargs.get("func_only", self._call_only))
+        return seconds * self._slowdown, bool(marker.kwargs.get("func_only", self._call_only))
 
 
 def _seconds(value: object, place: str) -> float:

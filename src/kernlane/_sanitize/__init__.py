@@ -1,0 +1,1 @@
+"""``--sanitize``, and the native stack of a crash."""
