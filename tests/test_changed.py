@@ -324,7 +324,7 @@ IMPORTS = {
         [tool.pytest.ini_options]
         pythonpath = ["src", "env/site-packages"]
         testpaths = ["tests"]
-        addopts = "-p by_flag --doctest-glob=*.rst"
+        addopts = "-p by_flag -p installed --doctest-glob=*.rst"
         [tool.kernlane.coverage]
         sources = ["src"]
     """,
@@ -358,6 +358,7 @@ IMPORTS = {
             [inspect.getsource(item.function) for item in items if hasattr(item, "function")]
     """,
     "src/by_flag.py": "open('data/plugin.txt').close()",
+    "env/site-packages/installed.py": "import os\ndef pytest_configure(): os.system('true')",
 }
 IMPORTERS = {
     **{f"src/pkg/{way}.py": " ".join(sorted([f"{way}1", f"{way}2", f"lazy_{way}1"])) for way in WAYS_TO_IMPORT},

@@ -13,7 +13,7 @@ PACKAGE = {
     "__init__": """
         from pkg.basic import double, halve
         from pkg.stars import *
-        from pkg import caches, classes, kernels, plugins, registry, startup
+        from pkg import caches, classes, fallback, kernels, plugins, registry, startup
     """,
     "basic": '''
         import functools
@@ -127,10 +127,20 @@ PACKAGE = {
             return 4
         wrapped = remembered(behind_the_wrapper)
 
+        class Shape(tuple):
+            def tile(self):
+                return 6
+        @functools.cache
+        def plan(shape):
+            return shape.tile()
+
+        def at_the_end():
+            return 7
         def behind_the_fixture():
             return 5
     """,
     "kernels": """
+        import os
         BLOCK = 64
         CONFIGS = [1, 2]
 
@@ -149,6 +159,13 @@ PACKAGE = {
         @device()
         def backward_kernel(x):
             return -x
+
+        def factory():
+            @device()
+            def made(x):
+                os.store(x)
+            return made
+        made_kernel = factory()
 
         def launch(backward):
             if backward:
@@ -186,10 +203,27 @@ PACKAGE = {
         def mode():
             return "fast"
 
+        PATCHED = 0
         TABLE = make_table()
         TEXT = Path("data/text.txt").read_text()
         configure()
     """,
+    "fallback": """
+        try:
+            from pkg.optional import fast
+            HAS_FAST = True
+        except ImportError:
+            HAS_FAST = False
+        for level in range(9):
+            if level > 1:
+                break
+        def lazily():
+            from pkg.lazy import used, unused
+            return used
+    """,
+    "optional": "from pkg.parts import part\nfast = 1",
+    "parts": "part = 1",
+    "lazy": "used = 1\nunused = 2",
     "late": "LATE = 1\nOTHER = 2",
     "patches": "import pkg.constants\npkg.constants.WIDTH = 5",
     "quiet": "def nothing():\n    pass",
@@ -210,7 +244,14 @@ BODIES = {
     "engine2": "pkg.classes.ENGINE.ensure()",
     "plain": "pkg.classes.Engine().plain()",
     **{f"{name}{number}": f"pkg.caches.{call}" for number in (1, 2) for name, call in {
-        "cached": "cached()", "dict": "by_hand(0)", "global": "state()", "wrapped": "wrapped()"}.items()},
+        "cached": "cached()", "dict": "by_hand(0)", "global": "state()", "wrapped": "wrapped()",
+        "plan": "plan(pkg.caches.Shape())"}.items()},
+    "made": "pkg.kernels.made_kernel[1](0)",
+    "has_fast": "pkg.fallback.HAS_FAST",
+    "level": "pkg.fallback.level",
+    "lazily1": "pkg.fallback.lazily()",
+    "lazily2": "pkg.fallback.lazily()",
+    "patched": "pytest.MonkeyPatch().setattr('pkg.startup.PATCHED', 1)",
     "forward": "pkg.kernels.launch(False)",
     "backward": "pkg.kernels.launch(True)",
     "gelu": "pkg.registry.OPS['gelu']()",
@@ -235,7 +276,8 @@ FILES = {
 
         @pytest.fixture(scope="session")
         def shared():
-            return pkg.caches.behind_the_fixture()
+            yield pkg.caches.behind_the_fixture()
+            pkg.caches.at_the_end()
         @pytest.fixture(scope="session")
         def lazy():
             return pkg.classes.Lazy()
@@ -287,6 +329,7 @@ FILES = {
 EVERY = "every test"
 KERNELS, CACHES, BASIC, CLASSES = (f"src/pkg/{name}.py" for name in ("kernels", "caches", "basic", "classes"))
 CONSTANTS, STARTUP, PLUGINS = (f"src/pkg/{name}.py" for name in ("constants", "startup", "plugins"))
+GELU, RELU = (f'@register("{name}")\ndef {name}():\n    return {n}\n' for n, name in enumerate(("gelu", "relu"), 1))
 APPEND = ""
 EDITS = {
     # What selects nothing.
@@ -327,12 +370,15 @@ EDITS = {
     "a global object": (CLASSES, "return [1]", "return [2]", "engine1 engine2"),
     "a method that keeps nothing": (CLASSES, "return 3", "return 0", "plain"),
     "a shared fixture": (CACHES, "return 5", "return 0", "shared1 shared2"),
+    "a shared fixture's teardown": (CACHES, "return 7", "return 0", "shared1 shared2"),
+    "a method of a cached call's argument": (CACHES, "return 6", "return 0", "plan1 plan2"),
     "a shared fixture's object": (CLASSES, "return 4", "return 0", "lazy1 lazy2"),
     # Code that Python never runs.
     "a kernel": (KERNELS, "return -x", "return x", "backward"),
     "a kernel's helper": (KERNELS, "x + BLOCK", "x - BLOCK", "forward"),
     "a kernel's constant": (KERNELS, "BLOCK = 64", "BLOCK = 32", "forward"),
     "a kernel's configurations": (KERNELS, "[1, 2]", "[1]", "forward"),
+    "a kernel that is made at import": (KERNELS, "os.store(x)", "os.load(x)", "made"),
     "what a skipped test would run": ("src/pkg/sources.py", "return 2", "return 3", "lint skipped"),
     # Import time.
     "a function that makes a constant": (STARTUP, "[1, 2]", "[1]", "table"),
@@ -342,6 +388,13 @@ EDITS = {
     "a new effect": (CONSTANTS, APPEND, "import os\nos.environ['A'] = '1'", EVERY),
     "a registered function": (PLUGINS, "return 1", "return 0", "gelu"),
     "a new registration": (PLUGINS, "def spare", '@register("gelu")\ndef spare', "gelu relu"),
+    "the order of registrations": (PLUGINS, GELU + RELU, RELU + GELU, "gelu relu"),
+    "a registration with a library": (BASIC, APPEND, "@functools.x.register\ndef new(): pass", EVERY),
+    "an attribute of a function": (BASIC, APPEND, "double.tag = 1", "double true"),
+    "a loop's end": ("src/pkg/fallback.py", "level > 1", "level > 2", "level"),
+    "a name that an optional module imports": ("src/pkg/parts.py", "part", "piece", "has_fast"),
+    "a name that a function imports": ("src/pkg/lazy.py", "unused", "renamed", "lazily1 lazily2"),
+    "a name that is patched by a string": (STARTUP, "PATCHED", "RENAMED", "patched"),
     "a dropped import with an effect": ("tests/test_misc.py", ", pkg.patches", "", EVERY),
     "a dropped import with none": ("tests/test_misc.py", "pkg.quiet, ", "", ""),
     "a new import with an effect": (BASIC, APPEND, "import tool_with_effects", EVERY),
@@ -351,6 +404,8 @@ EDITS = {
     "the rest of an ignored module": ("src/generated.py", "DATE = 2", "DATE = 3", ""),
     # pytest's own names.
     "a test": ("tests/test_uses.py", "pkg.double(1)", "pkg.double(2)", "double"),
+    "a new test of a class": ("tests/test_misc.py", "size = 1", "size = 1\n    def test_new(self): pass", ""),
+    "a test's override": ("tests/test_misc.py", "size = 1", "size = 1\n    def test_inherited(self): 0", "inherited"),
     "a fixture": ("tests/conftest.py", "return 1", "return 2", "own"),
     "a hook": ("tests/conftest.py", '"header"', '"other"', EVERY),
     "a new fixture": ("tests/gpu/conftest.py", APPEND, "@pytest.fixture(autouse=True)\ndef new(): pass", "doc.md gpu"),

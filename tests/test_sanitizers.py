@@ -47,6 +47,7 @@ BUGS = {
             child.join()
         @pytest.mark.timeout(1)
         def test_slow(): time.sleep(1.2)
+        def test_other_programs(): assert b"asan" not in subprocess.check_output(["cat", "/proc/self/maps"])
         def test_sound_after(): test_sound()
     """,
 }

@@ -9,6 +9,10 @@ import sys
 def _join_the_run() -> None:
     if importlib.util.find_spec("kernlane") is None:
         return  # Another Python, started by a test. It could not load the build anyway.
+    if "KERNLANE_PRELOAD" in os.environ:
+        from kernlane._sanitize import preload
+
+        preload.start_with(os.environ["KERNLANE_PRELOAD"])
     if "KERNLANE_COVERAGE" in os.environ:
         from kernlane._coverage import recording
 

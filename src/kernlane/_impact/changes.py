@@ -164,7 +164,7 @@ def _by_test(
 
 def _through(way: list[str], names: Collection[str]) -> str:
     """For a change to a constant or the like: the function or kernel that is nearest to it."""
-    definitions = [name.rstrip("+~()") for name in reversed(way)]
+    definitions = [name.rstrip("+~()?") for name in reversed(way)]
     functions = [name for name in definitions if name + Part.BODY.value in names]
     is_a_definition = "::" in way[-1] and "<" not in way[-1]
     return (

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from kernlane._impact.dependencies import DependencyMap
 from kernlane._impact.nodes import CODE, EVERY_TEST, FIXTURES, SUBCLASSES, Node, Part, calls_of, module_named
-from kernlane._impact.source.digests import Version, differences, digests_of
+from kernlane._impact.source.digests import DEFINITIONS_ORDER, IMPORTS_ORDER, Version, differences, digests_of
+from kernlane._impact.source.functions import decorators_of
 from kernlane._impact.source.includes import is_c_like
 from kernlane._impact.source.modules import LIBRARY, Modules, stem_of
 from kernlane._impact.source.outline import CHECKS, EFFECTS, Outline, Statement
@@ -73,7 +74,7 @@ class Edits:
                 self._mark(outward, f"what {file}::{name} does at import")
         if keys and (file in self._map.imports or is_test(path) or path.name == "conftest.py"):
             self._take_import_time(file, new.outline, keys)
-        return bool(keys) or existed != exists
+        return CODE in keys or existed != exists
 
     def _take_import_time(self, file: str, outline: Outline, keys: Collection[str]) -> None:
         """For a file that the tests load."""
@@ -81,8 +82,9 @@ class Edits:
             self._mark(EVERY_TEST, _phrase(file, EFFECTS))
         for name in sorted(outline.by_name.keys() & keys):
             for statement in outline.by_name[name]:
-                for node in (*_calls_in(statement, outline), *self._fixtures_imported_by(statement, file)):
+                for node in (*self._entries_of(statement, outline, file), *self._fixtures_imported_by(statement, file)):
                     self._mark(node, _phrase(file, name))
+        self._take_order(file, outline, keys)
         sources = [source for statement in outline.statements for _, source in statement.imports]
         kept = (source for each in outline.statements for name, source in each.imports if name and name not in keys)
         earlier = self._imports.get(file) or self._modules.loaded_by(kept, file)
@@ -93,6 +95,30 @@ class Edits:
                     self._mark(Node(file, CHECKS), f"the import of {module.removeprefix(LIBRARY)} in {file}")
             elif module not in self._imports and (new := _version((self._root / module).read_bytes())):
                 self._take_import_time(module, new.outline, digests_of(new.outline, of_bodies=False).keys())
+
+    def _take_order(self, file: str, outline: Outline, keys: Collection[str]) -> None:
+        """It is the order of the entries in any registry that they fill."""
+        moved = [outline] * (DEFINITIONS_ORDER in keys)
+        for module in self._map.imports.get(file, ()) if IMPORTS_ORDER in keys else ():
+            path = self._root / module
+            if not module.endswith("__init__.py") and path.is_file() and (other := _version(path.read_bytes())):
+                moved.append(other.outline)
+                if EFFECTS in other.outline.by_name:
+                    self._mark(Node(module, EFFECTS), f"the order of the imports in {file}")
+        for each in moved:
+            for node in (node for statement in each.statements for node in _calls_in(statement, each)):
+                self._mark(node, f"the order of {file}")
+
+    def _entries_of(self, statement: Statement, outline: Outline, file: str) -> Iterator[Node]:
+        """``@convert.register`` changes ``convert``. If that is a library's, any test may feel it."""
+        yield from _calls_in(statement, outline)
+        for chain in (each for each in decorators_of(statement.node) if each[1:] and "regist" in each[-1]):
+            imports = [source for each in outline.by_name.get(chain[0], ()) for source in each.imports]
+            sources = [source for name, source in imports if name == chain[0]]
+            if not all(self._modules.stems(source, file) for source in sources):
+                yield EVERY_TEST
+            endings = tuple(f"::{name}" for name in (*chain[:-1], *(source.member for source in sources)))
+            yield from (Node(name) for name in self._map.graph.names if name.endswith(endings))
 
     def _fixtures_imported_by(self, statement: Statement, file: str) -> list[Node]:
         """One may override another, or be used without being asked for."""
@@ -150,7 +176,7 @@ def _phrase(file: str, key: str) -> str:
         return f"what {file} does at import"
     if key == FIXTURES:
         return f"the fixtures and marks of {file}"
-    return file if key.startswith(("<", "*")) else f"{file}::{key.removesuffix(Part.BODY.value)}"
+    return file if key.startswith(("<", "*")) else f"{file}::{key.rstrip(Part.BODY.value + Part.EXISTS.value)}"
 
 
 def _names_as_a_module(file: str, modules: Modules) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Generator
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -15,11 +16,12 @@ from kernlane._impact.watching.reads import Reads
 
 
 class Owners:
-    """A shared fixture is set up for the first test that asks, and that work counts for each test that uses it."""
+    """A shared fixture is set up and torn down once, and that work counts for each test that uses it."""
 
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
         self._live: dict[pytest.FixtureDef[Any], str] = {}
+        self._interrupted: dict[pytest.FixtureDef[Any], str] = {}
         self._numbers = itertools.count()
         reads.become_pytest()
 
@@ -60,9 +62,17 @@ class Owners:
             self._note_fixtures({*request.fixturenames} - known)
             recording.flush()
             self._reads.resume(outer)
+            fixturedef.addfinalizer(partial(self._begin_teardown, fixturedef))
+
+    def _begin_teardown(self, fixturedef: pytest.FixtureDef[Any]) -> None:
+        """The test that happens to be last may be none of the fixture's."""
+        recording.flush()
+        self._interrupted[fixturedef] = self._reads.resume(self._live.pop(fixturedef))
 
     def pytest_fixture_post_finalizer(self, fixturedef: pytest.FixtureDef[Any]) -> None:
-        self._live.pop(fixturedef, None)
+        if outer := self._interrupted.pop(fixturedef, None):
+            recording.flush()
+            self._reads.resume(outer)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, object, object]:

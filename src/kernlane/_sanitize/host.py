@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kernlane._build.backends.backend import Flavour
 from kernlane._model.errors import MissingError
+from kernlane._sanitize import preload
 
 OPTIONS = {"address": "ASAN_OPTIONS", "undefined": "UBSAN_OPTIONS"}
 # Each reports a place only once in a process, so a second guilty test would pass if the process went on.
@@ -48,9 +49,8 @@ def environment(sanitizers: Collection[str], compiler: str, inherited: Mapping[s
     """What the processes of a run need in addition."""
     env = _options(sanitizers, inherited)
     if "address" in sanitizers:
-        # It must come before the C library. It looks for the C++ library, to follow exceptions, only as it starts.
-        first = [str(_runtime(compiler, sanitizers)), "libstdc++.so.6"]
-        env["LD_PRELOAD"] = " ".join([*first, *inherited.get("LD_PRELOAD", "").split()])
+        # It looks for the C++ library, to follow exceptions, only as it starts.
+        env[preload.VARIABLE] = f"{_runtime(compiler, sanitizers)} libstdc++.so.6"
         env["PYTHONMALLOC"] = inherited.get("PYTHONMALLOC", "malloc")  # Or small objects would have no red zones.
         if (torch := importlib.util.find_spec("torch")) and torch.origin:
             # Its `dlopen` stands in for the caller's, and so loses the search path by which torch finds its parts.

@@ -11,6 +11,7 @@ from kernlane._kernels import boot as kernels
 from kernlane._os import host
 from kernlane._plan import Plan
 from kernlane._sanitize import host as sanitizers
+from kernlane._sanitize import preload
 from kernlane._standin import install
 from kernlane._tuning import boot
 
@@ -20,7 +21,7 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
     env |= {"KERNLANE_SIZE": plan.size, "KERNLANE_ROOT": str(plan.project.root)}
     if plan.request.seed is not None:  # A set of cases then has one order, and so its ids one meaning, in every run.
         env["PYTHONHASHSEED"] = env.get("PYTHONHASHSEED") or str(1 + plan.request.seed % (2**32 - 1))
-    for part in (install, boot, kernels, routing):  # A run that a test starts has its own.
+    for part in (install, boot, kernels, routing, preload):  # A run that a test starts has its own.
         env.pop(part.VARIABLE, None)
     env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
     env["PYTHONPATH"] = _boot.python_path(env)

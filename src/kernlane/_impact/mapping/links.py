@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from kernlane._impact.mapping.activity import Activity, Place
 from kernlane._impact.mapping.names import Names
 from kernlane._impact.mapping.writers import Writers
-from kernlane._impact.nodes import CODE, EXPOSED, FIXTURES, HOOKS, NAMES, Node, Part
+from kernlane._impact.nodes import CODE, EXPOSED, FIXTURES, HOOKS, IMPORTS, LOADS, NAMES, Node, Part
 from kernlane._impact.source.digests import is_a_hook, is_for_pytest
 from kernlane._impact.source.functions import hides_calls
 from kernlane._impact.source.includes import Includes, includes_in
@@ -57,6 +57,8 @@ class Links:
         head = node.its(Part.HEAD)
         if node.name in (EXPOSED, FIXTURES, HOOKS, EFFECTS):
             return self._of_the_file(node)
+        if node.name in (IMPORTS, LOADS):
+            return self._to_import(node)
         if node.part is Part.BODY:
             return [head]
         if node.part is Part.STATE:
@@ -128,7 +130,7 @@ class Links:
     def _of_the_file(self, node: Node) -> Iterator[Node]:
         file, outline = node.file, self._names.outline(node.file)
         if node.name == EXPOSED:
-            yield Node(file, NAMES)
+            yield from (Node(file, NAMES), *[Node(file, IMPORTS)] * (file in self._names.fragile))
             found = {
                 each for name in outline.by_name if name.isidentifier() for each in self._names.find(file, (name,))
             }
@@ -144,6 +146,18 @@ class Links:
                 if is_a_hook(name) if node.name == HOOKS else is_a_mark:
                     found = set(self._names.find(file, (name,)))
                     yield from (*found, *(each.its(Part.BODY) for each in found if self._names.functions(each)))
+
+    def _to_import(self, node: Node) -> Iterator[Node]:
+        statements = self._names.outline(node.file).statements
+        yield from (Node(node.file, IMPORTS), Node(node.file, CHECKS))
+        yield from self._names.needed_to_import(
+            (source for each in statements for _, source in each.imports), node.file
+        )
+        for statement in statements if node.name == LOADS else ():
+            places = (Place(Node(node.file, name), statement.step, None) for name in statement.names[:1])
+            yield from (
+                each.its(Part.EXISTS) for place in places for each in self.named_by(place) if each.name.isidentifier()
+            )
 
     def _imported_from(self, file: str, *, only_stars: bool) -> set[str]:
         sources = (source for each in self._names.outline(file).statements for _, source in each.imports)

@@ -64,7 +64,8 @@ class Mapper:
         executed = {file for work in self._work.values() for file in work.executed}
         self._loaded = {file for file in executed | logs.beside_the_tests if _is_a_source(file)}
         self._modules = logs.modules()
-        self._names = names = Names(root, self._modules, self._loaded)
+        collected = {*logs.plugins, *(work.test[1] for work in self._work.values() if work.test)}
+        self._names = names = Names(root, self._modules, self._loaded, collected & self._loaded)
         self._activity = Activity(names, self._work)
         tests = {node for work in self._work.values() if work.test for node in self._definition_of(*work.test)}
         includes = Includes(root, files)
@@ -86,7 +87,7 @@ class Mapper:
                 test, file = work.test
                 nodes = {*self._with_fixtures(owner, direct), *self._given_by_pytest(test, file)}
                 observed[as_it_ran(test)] |= nodes
-                observed[any_case_of(function_of(test))] |= {self._links.whole(node.its(Part.HEAD)) for node in nodes}
+                observed[any_case_of(function_of(test))] |= {self._links.whole(node) for node in nodes}
                 roots += (as_it_ran(test), any_case_of(function_of(test)))
         graph = self._links.graph(roots)
         for keeper in self._native_of_keepers.keys() & _reaching(NATIVE, graph):
@@ -132,7 +133,9 @@ class Mapper:
 
     def _definition_of(self, test: str, file: str) -> frozenset[Node]:
         chain = tuple(function_of(test).split("::")[1:])
-        return self._names.find(file, chain) if chain and file.endswith(".py") else frozenset()
+        if not chain or not file.endswith(".py"):
+            return frozenset()
+        return self._names.find(file, chain) | {Node(file, ".".join(chain))}
 
     def _given_by_pytest(self, test: str, file: str) -> Iterator[Node]:
         yield EVERY_TEST

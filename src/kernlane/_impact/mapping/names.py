@@ -3,11 +3,12 @@
 import ast
 import functools
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from kernlane._impact.nodes import EXPOSED, NATIVE, SIZE, SUBCLASSES, Node, module_named
+from kernlane._impact.nodes import EXPOSED, IMPORTS, NATIVE, SIZE, SUBCLASSES, Node, Part, module_named
 from kernlane._impact.source.functions import Function
 from kernlane._impact.source.modules import Modules
 from kernlane._impact.source.outline import Outline, Statement
@@ -17,13 +18,16 @@ from kernlane._util.syntax import parse_python
 
 _REACH_NATIVE_CODE = {"CDLL", "PyDLL", "cdll", "dlopen", "load_library", "load_module"}
 _REACH_EVERY_GLOBAL = {("globals",), ("eval",), ("exec",), ("sys", "modules")}
+_DOTTED = re.compile(r"\w+(\.\w+)+")
 _SELF = ("self", "cls", "super")
 
 
 class Names:
     """Every answer is made of the `Part.HEAD` of definitions, and includes the imports on the way to them."""
 
-    def __init__(self, root: Path, modules: Modules, loaded: Collection[str]) -> None:
+    def __init__(self, root: Path, modules: Modules, loaded: Collection[str], collected: Collection[str]) -> None:
+        """`collected` are the test files and the plugins."""
+        self._collected = collected
         self._root, self._modules, self._loaded = root, modules, loaded
         self.outline = functools.cache(self._read)
         self.find = functools.cache(self._find)
@@ -31,7 +35,7 @@ class Names:
         self._in_steps: dict[Step, dict[Chain, frozenset[Node]]] = {}
 
     def statements(self, node: Node) -> list[Statement]:
-        return self.outline(node.file).by_name.get(node.name, []) if node.name else []
+        return self.outline(node.file).by_name.get(node.name, []) if node.name and node.part is not Part.EXISTS else []
 
     def functions(self, node: Node) -> list[Function]:
         """A name may be defined more than once, as in the branches of an ``if``."""
@@ -68,6 +72,26 @@ class Names:
             self._in_module(stem, (), found, set())
         return found
 
+    def needed_to_import(self, sources: Iterable[Import], importer: str) -> Iterator[Node]:
+        """All that must exist. A module that collecting imports anyway fails the run by itself, so it is left out."""
+        for source in sources:
+            self._imported(source, importer, (), found := set[Node](), set())
+            for node in found - {NATIVE, SIZE}:
+                yield from [node] if node.file.startswith("<") else [node.its(Part.EXISTS)] * (node.name != EXPOSED)
+            yield from (Node(file, IMPORTS) for file in self._modules.loaded_by([source], importer) & self.fragile)
+
+    @functools.cached_property
+    def fragile(self) -> set[str]:
+        """The modules whose import could fail with no error in collecting: inside a function, or under a ``try``."""
+        sturdy = [*self._collected]
+        found = set(sturdy)
+        for file in sturdy:
+            statements = (each for each in self.outline(file).statements if not each.may_be_caught)
+            imported = self._modules.loaded_by((source for each in statements for _, source in each.imports), file)
+            sturdy += (new := imported.intersection(self._loaded) - found)
+            found |= new
+        return set(self._loaded) - found
+
     def _in_scope(self, owner: Node, chain: Chain, step: Step, function: Function | None) -> frozenset[Node]:
         root, kind = chain[0], Node(owner.file, owner.name.rpartition(".")[0])
         found: set[Node] = set()
@@ -86,6 +110,12 @@ class Names:
 
     def _signs(self, file: str, step: Step) -> Iterator[Node]:
         words, starts = step.words, {chain[:length] for chain in step.chains for length in (1, 2)}
+        yield from self.needed_to_import((source for _, source in step.imports), file)
+        for top, *rest in (text.split(".") for text in step.texts if _DOTTED.fullmatch(text)):  # As for monkeypatch.
+            found: set[Node] = set()
+            for stem in self._modules.tops.get(top, ()):
+                self._in_module(stem, tuple(rest), found, set())
+            yield from found
         if words & _REACH_NATIVE_CODE or ("torch", "ops") in starts:
             yield NATIVE
         if "__subclasses__" in words:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from kernlane._impact.mapping.activity import Activity
+from kernlane._impact.mapping.activity import Activity, Place
 from kernlane._impact.mapping.links import CALLED_UNSEEN, Links
 from kernlane._impact.mapping.logs import Work
 from kernlane._impact.mapping.names import Names
@@ -36,6 +36,7 @@ class Uses:
     def __init__(self, names: Names, activity: Activity, links: Links) -> None:
         self._names, self._activity, self._links = names, activity, links
         self._in_file = functools.cache(self._find_in_file)
+        self._attributes_behind = functools.cache(self._find_attributes_behind)
         self._is_a_function = functools.cache(lambda node: bool(names.functions(node)))
         self._members = functools.cache(names.members)
 
@@ -50,19 +51,35 @@ class Uses:
         unseen = {node for node in use.named - use.ran if self._is_a_function(node)}
         classes = {Node(each.file, each.name.rpartition(".")[0]) for each in use.ran} | use.named
         classes = {node for node in classes if self._members(node)}
-        unseen.update(member for kind in classes for member in self._used_unseen(kind, use))
+        cached = {node for node in unseen | use.ran if node in self._activity.ran and self._may_be_cached(node, use)}
+        asked = set[str]().union(*map(self._attributes_behind, cached)) if classes else set()
+        unseen.update(member for kind in classes for member in self._used_unseen(kind, use, asked))
         nodes = {*use.named, *(each.its(Part.BODY) for each in use.ran), *map(self._links.whole, unseen)}
         if use.compiles:
             nodes.update(map(self._links.whole, use.ran | use.named | classes))
         return nodes | {kind.its(Part.STATE) for kind in classes if outlives_a_test}
 
-    def _used_unseen(self, kind: Node, use: Use) -> Iterator[Node]:
+    def _may_be_cached(self, function: Node, use: Use) -> bool:
+        return function not in use.ran or self._activity.is_hidden(function)
+
+    def _find_attributes_behind(self, function: Node) -> set[str]:
+        """Those that it and its callees ask of any object, such as an argument."""
+        attributes, queue = set[str](), [function]
+        for node in queue:
+            for place in (Place(node, step, each) for each in self._names.functions(node) for step in each.steps):
+                attributes |= place.step.attributes
+                queue += self._activity.ran.intersection(self._links.named_by(place)).difference(queue)
+        return attributes
+
+    def _used_unseen(self, kind: Node, use: Use, asked_in_a_cache: set[str]) -> Iterator[Node]:
         for member in self._members(kind):
             name = member.name.rpartition(".")[2]
             has_no_trace = member not in self._activity.ran
             if member in use.ran:
                 continue
-            if name in CALLED_UNSEEN:
+            if name in asked_in_a_cache and not has_no_trace:
+                yield member
+            elif name in CALLED_UNSEEN:
                 yield from [member] * (name != "backward" or name in use.attributes or has_no_trace)
             elif name in use.attributes and (has_no_trace or self._activity.is_hidden(member)):
                 yield member

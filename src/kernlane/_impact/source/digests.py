@@ -5,14 +5,16 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from kernlane._impact.nodes import CODE, FIXTURES, HOOKS, LOADS, NAMES, Part
+from kernlane._impact.nodes import CODE, FIXTURES, HOOKS, IMPORTS, LOADS, NAMES, Part
 from kernlane._impact.source.functions import decorators_of
 from kernlane._impact.source.outline import EFFECTS, Outline, Statement
-from kernlane._impact.source.steps import Chain, Def, first_line
+from kernlane._impact.source.steps import Chain, Def, chain_of, first_line
 from kernlane._util.syntax import parse_source
 
+# These three lead to no digests, but to names in their order.
 _ORDER = "<order>"
-"""Not a digest: the order of the imports, variables and effects."""
+DEFINITIONS_ORDER = "<order of definitions>"
+IMPORTS_ORDER = "<order of imports>"
 _FOUND_BY_PYTEST = ("pytestmark", "collect_ignore", "setup", "setUp", "teardown", "tearDown")
 
 
@@ -24,10 +26,16 @@ def differences(old: "Version | Mapping[str, str]", new: "Version") -> set[str]:
         keys = {name + Part.BODY.value for name in names if not _has_the_same_body(name, old, new)}
     else:
         before, now, keys = dict(old), digests_of(new.outline), set()
-    keys |= {key for key in before.keys() | now.keys() if before.get(key) != now.get(key)} - {_ORDER}
+    keys |= {key for key in before.keys() | now.keys() if before.get(key) != now.get(key)}
+    keys -= {_ORDER, DEFINITIONS_ORDER, IMPORTS_ORDER}
+    keys |= {key + Part.EXISTS.value for key in before.keys() ^ now.keys() if key.isidentifier()}
+    for name in keys & new.outline.by_name.keys():
+        if any(each.imports for each in new.outline.by_name[name]):
+            keys |= {IMPORTS, name + Part.EXISTS.value}
     if _is_reordered(before.get(_ORDER, "").split(), now[_ORDER].split()):
         keys |= {EFFECTS, LOADS}
-    return keys | {CODE} if keys else keys
+    moved = {key for key in (DEFINITIONS_ORDER, IMPORTS_ORDER) if _differ_in_order(before.get(key, ""), now[key])}
+    return keys | moved | ({CODE} if keys else set())
 
 
 class Version:
@@ -64,13 +72,20 @@ def digests_of(outline: Outline, *, of_bodies: bool = True) -> dict[str, str]:
         texts[key].sort()
     for key in [key for key in texts if key.endswith(".")]:
         texts[key[:-1]] += texts.pop(key)
-    ordered = (each for each in outline.statements if not isinstance(each.node, Def | ast.ClassDef))
-    order = " ".join(name for each in ordered for name in each.names)
-    return {key: _digest(some) for key, some in texts.items() if some} | {_ORDER: order}
+    definitions = [each for each in outline.statements if isinstance(each.node, Def | ast.ClassDef)]
+    orders = {
+        _ORDER: [name for each in outline.statements if each not in definitions for name in each.names],
+        DEFINITIONS_ORDER: [each.names[0] for each in definitions],
+        IMPORTS_ORDER: [
+            f"{source.module}.{source.member}" for each in outline.statements for _, source in each.imports
+        ],
+    }
+    return {key: _digest(some) for key, some in texts.items() if some} | {key: " ".join(orders[key]) for key in orders}
 
 
 def is_for_pytest(name: str, statement: Statement) -> bool:
-    return name.startswith(_FOUND_BY_PYTEST) or any("fixture" in each[-1] for each in decorators_of(statement.node))
+    calls = decorators_of(statement.node) or [chain_of(getattr(statement.node, "value", statement.node))]
+    return name.startswith(_FOUND_BY_PYTEST) or any("fixture" in word for each in calls for word in each[-1:])
 
 
 def is_a_hook(name: str) -> bool:
@@ -84,14 +99,13 @@ def _add(texts: dict[str, list[str]], name: str, statement: Statement, head: str
             return
     texts[name].append(head)
     owner, _, own = name.rpartition(".")
-    if owner and isinstance(statement.node, Def | ast.ClassDef):  # A new method may override another.
+    # A new method may override another. A test that does so is known by its id.
+    if owner and isinstance(statement.node, Def | ast.ClassDef) and not own.startswith("test"):
         texts[f"{owner}."].append(f"{own} {decorators_of(statement.node)}")
     if not owner and is_for_pytest(name, statement):
         texts[FIXTURES].append(f"{name} {head}")
     if is_a_hook(name):
         texts[HOOKS].append(name)
-    if any(len(each) > 1 and "regist" in each[-1] for each in decorators_of(statement.node)):
-        texts[EFFECTS].append(head)
 
 
 def _has_the_same_body(name: str, old: Version, new: Version) -> bool:
@@ -101,6 +115,11 @@ def _has_the_same_body(name: str, old: Version, new: Version) -> bool:
         old.lines_of(one) == new.lines_of(other) or ast.dump(one) == ast.dump(other)
         for one, other in zip(first, second, strict=True)
     )
+
+
+def _differ_in_order(old: str, new: str) -> bool:
+    first, second = dict.fromkeys(old.split()), dict.fromkeys(new.split())
+    return [name for name in first if name in second] != [name for name in second if name in first]
 
 
 def _is_reordered(old: list[str], new: list[str]) -> bool:

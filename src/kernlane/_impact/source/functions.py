@@ -43,7 +43,8 @@ class Function:
 
     def outward(self, step: Step) -> set[Chain]:
         """What the step changes or commands that is none of the function's own variables."""
-        return {chain for chain in step.stores | step.commands if chain[0] not in self.locals}
+        chains = () if step.is_deferred else step.stores | step.commands
+        return {chain for chain in chains if chain[0] not in self.locals}
 
 
 def _locals(function: Def) -> set[str]:

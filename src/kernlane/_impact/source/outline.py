@@ -23,7 +23,7 @@ from kernlane._impact.source.steps import (
 EFFECTS = "<effects>"
 """The name of the statements that change something outside their module."""
 CHECKS = "<checks>"
-"""The name of those that can only stop the import."""
+"""The name of those that bear on all that the file defines, and on nothing else. Most can stop its import."""
 MAIN = "<main>"
 """The name of those that run only if the file is the program."""
 
@@ -70,8 +70,14 @@ class Statement:
         """Then the line that defines the function can't be told from a call of it."""
         if not isinstance(self.node, Def):
             return False
-        ends = [getattr(each, "end_lineno", None) or 0 for part in self.head for each in ast.walk(part)]
+        ends = [
+            getattr(each, "end_lineno", None) or 0 for part in self.head[len(self.guards) :] for each in ast.walk(part)
+        ]
         return self.lines.start <= max([self.node.lineno, *ends])
+
+    @property
+    def may_be_caught(self) -> bool:
+        return any(isinstance(each, ast.Constant) and str(each.value).startswith("Try") for each in self.guards)
 
     @property
     def imports(self) -> list[tuple[str, Import]]:
@@ -82,6 +88,7 @@ class Outline:
     def __init__(self, tree: ast.Module) -> None:
         self.tree = tree
         self._containers = {name for each in _flattened(tree.body, ()) for name in _containers_made_by(each[0])}
+        self._definitions = {node.name for node, _ in _flattened(tree.body, ()) if isinstance(node, Def | ast.ClassDef)}
         self.statements = list(self._split(tree.body, (), ""))
         self.by_name: dict[str, list[Statement]] = {}
         self._methods: dict[str, list[str]] = defaultdict(list)
@@ -118,6 +125,8 @@ class Outline:
                 yield Statement(node, around, (owner,) if owner else self._defined_by(node))
 
     def _defined_by(self, node: ast.AST) -> tuple[str, ...]:
+        if isinstance(node, ast.ImportFrom) and node.module == "__future__":
+            return (CHECKS,)
         if isinstance(node, ast.Import | ast.ImportFrom):
             return tuple(dict.fromkeys(name for name, _ in imports_of(node) if name))
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
@@ -127,10 +136,9 @@ class Outline:
             return (CHECKS,)
         names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Del)}
         changed = {chain[0] for chain in step.stores | step.commands} - names
-        names |= (step.bound - _inner_names(node)) | (changed & self._containers)
-        has_effects = (
-            changed - self._containers or (isinstance(node, ast.Expr) and not changed) or "pytest_plugins" in names
-        )
+        own = self._containers | self._definitions.intersection(chain[0] for chain in step.stores)
+        names |= (step.bound - _inner_names(node)) | (changed & own)
+        has_effects = changed - own or (isinstance(node, ast.Expr) and not changed) or "pytest_plugins" in names
         return (*sorted(names), *[EFFECTS] * bool(has_effects))
 
 
@@ -140,8 +148,9 @@ def _flattened(block: Iterable[ast.AST], guards: tuple[ast.AST, ...]) -> Iterato
         if isinstance(node, Def | ast.ClassDef) or not blocks_of(node):
             yield node, guards
             continue
-        header = header_of(node)
-        for each in header:
+        own = header_of(node)
+        header = [*own, *_deciding_statements(node)]
+        for each in own:
             if step_of([each]).bound - _inner_names(each):
                 yield each, (*guards, *header)
         for part, value in ast.iter_fields(node):
@@ -149,6 +158,15 @@ def _flattened(block: Iterable[ast.AST], guards: tuple[ast.AST, ...]) -> Iterato
                 branch = ast.Constant(f"{type(node).__name__} {part}")
                 is_the_else_of_main = part == "orelse" and any(map(_is_the_test_for_main, header))
                 yield from _flattened(inner, guards if is_the_else_of_main else (*guards, branch, *header))
+
+
+def _deciding_statements(node: ast.AST) -> list[ast.AST]:
+    """Those of a ``try`` that may raise, and those of a loop that may leave it."""
+    body = [each for each in getattr(node, "body", ()) if not isinstance(each, Def | ast.ClassDef)]
+    if getattr(node, "handlers", None):
+        return body
+    is_a_loop = isinstance(node, ast.For | ast.While)
+    return [each for each in body if is_a_loop and any(isinstance(x, ast.Break | ast.Continue) for x in ast.walk(each))]
 
 
 def _inner_names(node: ast.AST) -> set[str]:

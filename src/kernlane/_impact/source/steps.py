@@ -42,6 +42,8 @@ class Step:
     """The names that it assigns, or has as parameters, in any scope."""
     imports: list[tuple[str, Import]] = field(default_factory=list)
     """Each with the name that it binds."""
+    is_deferred: bool = False
+    """Whether it only defines a decorated function, such as a kernel or a wrapper."""
 
     @property
     def words(self) -> set[str]:
@@ -66,7 +68,9 @@ def step_of(nodes: Iterable[ast.AST], lines: range = range(0)) -> Step:
 def steps_in(block: Iterable[ast.AST]) -> Iterator[Step]:
     for node in block:
         if isinstance(node, Def | ast.ClassDef) or not (inner := blocks_of(node)):
-            yield step_of([node], range(first_line(node), (getattr(node, "end_lineno", None) or 0) + 1))
+            step = step_of([node], range(first_line(node), (getattr(node, "end_lineno", None) or 0) + 1))
+            step.is_deferred = isinstance(node, Def) and bool(node.decorator_list)
+            yield step
             continue
         if header := header_of(node):
             first = getattr(node, "lineno", None) or header[0].lineno
@@ -151,6 +155,8 @@ def _take_other(step: Step, node: ast.AST) -> None:
         step.stores.update((name,) for name in node.names)
     elif isinstance(node, ast.arg):
         step.bound.add(node.arg)
+    elif isinstance(node, ast.MatchAs | ast.MatchStar | ast.MatchMapping):
+        step.bound.update(filter(None, [node.rest if isinstance(node, ast.MatchMapping) else node.name]))
     elif isinstance(node, Def | ast.ClassDef):
         step.bound.add(node.name)
         step.calls.update(filter(None, map(chain_of, node.decorator_list)))

@@ -28,6 +28,8 @@ _STANDARD_LIBRARY = f"{Path(os.__file__).parent}/"
 _HARNESS = ("_pytest", "pluggy", "kernlane", "coverage")
 _LOADERS = ("importlib", "_frozen_importlib", "_frozen_importlib_external", "linecache", "runpy")
 """They read Python files as code, or to quote them."""
+_ONLY_PATCH = ("_pytest.monkeypatch", "unittest.mock")
+"""They import a module to replace one name in it, which the map reads from the string."""
 
 
 class Reads:
@@ -122,8 +124,10 @@ class Reads:
         top = name.partition(".")[0]
         if top in sys.stdlib_module_names or (top in sys.modules and not self._may_be_the_projects(top)):
             return
-        caller = _first_outside(frame, _LOADERS)
-        if caller and not (_is_importing(caller) and self._is_the_projects(caller.f_code.co_filename)):
+        caller = _first_outside(frame, (*_LOADERS, "pkgutil"))
+        if not caller or caller.f_globals.get("__name__") in _ONLY_PATCH:
+            return
+        if not (_is_importing(caller) and self._is_the_projects(caller.f_code.co_filename)):
             for each in (name, *(f"{name}.{member}" for member in members)):
                 self._expose(each, caller)
 
@@ -146,7 +150,8 @@ class Reads:
             words = words_of(command)
             owner = SHARED if self._served == PYTEST else self._served
             is_followed = can_be_followed(words, environ if env is None else env, owner)
-            if not is_followed and (self._served != self._background or self._served != SHARED or self._places()):
+            is_a_plugins = self._served == self._background and not self._places()  # As when it asks about the commit.
+            if not is_followed and not is_a_plugins:
                 self._hold(Kind.PROGRAM, words[0].rpartition("/")[2] if words else "")
             is_a_script = is_followed and words[0].rpartition("/")[2].startswith("python")
             for path in filter(isfile, (join(fsdecode(cwd or ""), word) for word in words)):  # noqa: PTH118
