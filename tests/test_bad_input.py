@@ -14,7 +14,7 @@ SUITE = {"examples/gemm/test_gemm.py": "def test_it(): pass"}
         ("", ["COMMAND", "kernlane --help"]),
         ("rnu", ["'rnu'", "Did you mean 'run'?"]),
         ("run --covrage", ["'--covrage'", "Did you mean '--coverage'?"]),
-        ("run -k gemm", ["'-k'", "Flags for pytest go after `--`"]),
+        ("run --tb=short", ["'--tb'", "flags for pytest go after `--`"]),
         ("run --workers many", ["--workers", "'many'", "whole number"]),
         ("run --workers -1", ["--workers", "'-1'"]),
         ("run --timeout nan", ["--timeout", "'nan'", "seconds"]),
@@ -51,7 +51,7 @@ def test_command_line(inline, args, phrases):
     ("args", "phrases"),
     [
         ("run examples/gemm/test_gemm.py::test_nothing", ["not found", "test_nothing"]),
-        ("run -- --pdb", ["--pdb", "--workers 0"]),
+        ("run --workers 2 --pdb", ["--pdb", "Drop --workers"]),
         ("run -- --no-such-flag", ["--no-such-flag"]),
         ("run -- -k (", ["-k"]),
     ],

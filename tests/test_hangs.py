@@ -102,6 +102,7 @@ def test_the_time_limit(project, runner):
     run = started.finish()
     assert run.code == 124
     assert run.outcomes == {"test_before": "passed", "test_hangs": "timeout", "test_after": "not-run"}
+    assert (run.tests["test_hangs"]["cut_off"], "to reproduce" in run.output) == (True, False)
     assert "while running test_a.py::test_hangs" in run.results["reason"]
     assert ("lib.py", 1) in run.covered
     assert {"junit.xml", "summary.md"} <= {path.name for path in run.out.iterdir()}

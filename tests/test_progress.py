@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from harness import eventually, every_runner
-from kernlane._model.results import Key, Outcome, Results, Span, Verdict
+from kernlane._model.results import Key, Origin, Outcome, Results, Span, Verdict
 from kernlane._reports.advice import advise
 from kernlane._runner.reporter.progress import describe_progress
 from kernlane._state.history import HistoryEntry
@@ -28,10 +28,10 @@ def test_an_event_that_is_half_written_is_read_once_it_is_whole(tmp_path):
     Journal(path := tmp_path / "journal").started(Key("a"))
     reader = JournalReader(path)
     with path.open("ab", buffering=0) as file:
-        file.write(b'\n["started", ["b",')
-        assert reader.catch_up().running == {Key("a")}
-        file.write(b" null]]")
-    assert reader.catch_up().running == {Key("a"), Key("b")}
+        file.write(b'\n["started", [["b",')
+        assert reader.catch_up().running.keys() == {Key("a")}
+        file.write(b" null], 1.0]]")
+    assert reader.catch_up().running.keys() == {Key("a"), Key("b")}
 
 
 def test_a_terminal_has_a_live_line(project):
@@ -81,16 +81,21 @@ def test_each_test_has_its_place_in_the_timeline(project, runner):
 
 
 def test_advice_comes_from_the_figures():
-    def advice(*spans, **figures):
+    def advice(*spans, flags=None, size="full", **figures):
         test = Verdict("t", Outcome.PASSED, seconds=100, spans=tuple(Span(*span) for span in spans), **figures)
-        return " ".join(advise(Results(0, (test,), seconds=100)))
+        origin = Origin(None, "", {}, "GPU", flags or {})
+        return " ".join(advise(Results(0, (test,), seconds=100, size=size, origin=origin)))
 
     assert advice(("holding", 0, 100), held_seconds=100) == ""
-    assert "References took 81% of device time" in advice(("holding", 0, 100), ("reference", 0, 81), held_seconds=100)
-    assert "81% of test time" in advice(
-        ("holding", 81, 100), ("reference", 0, 81), held_seconds=19, reference_seconds=81
+    held_for_a_reference = ("holding", 0, 100), ("reference", 0, 81)
+    assert "Only the pool" in advice(*held_for_a_reference, held_seconds=100, flags={"runner": "xdist"})
+    assert "Only the pool" not in advice(*held_for_a_reference, held_seconds=100)
+    assert "81% of test time. Use --size small" in advice(reference_seconds=81)
+    assert "--size" not in advice(reference_seconds=81, size="small")
+    compiling = ("holding", 0, 100), ("compiling", 0, 50)
+    assert (
+        advice(*compiling, held_seconds=100)
+        == "Compiling took 50% of device time. Keep the kernel caches between runs."
     )
-    assert "Compiling took 50% of device time. Use --compile-ahead" in advice(
-        ("holding", 0, 100), ("compiling", 0, 50), held_seconds=100
-    )
+    assert "Use --compile-ahead" in advice(*compiling, held_seconds=100, wait_seconds=20)
     assert "waited 70 s" in advice(wait_seconds=70)

@@ -122,5 +122,5 @@ def test_an_event_cut_short_spoils_no_other(tmp_path):
     (path := tmp_path / "journal").write_text('\n["verdict", {"id": ')
     Journal(path).started(Key("a"))
     account = read_journal(path)
-    assert account.running == {Key("a")}
+    assert account.running.keys() == {Key("a")}
     assert "lost" in account.notes[0]

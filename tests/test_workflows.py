@@ -26,6 +26,8 @@ NOXFILE = """
 
     @nox.session(venv_backend="none", tags=["pr"])
     def lint(session): assert not session.posargs
+    @nox.session(venv_backend="none", tags=["plain"])
+    def docs(session): pass
 """
 
 
@@ -101,6 +103,11 @@ def test_a_push_and_then_pull_requests(project):
     passed, output, summary = run_lanes(project, "bug", "HEAD^1")
     assert (passed, summary.partition("\n")[0]) == (False, "# 1 failed"), output
     assert "\n::error file=test_a.py,line=4,title=failed%3A test_a.py%3A%3Atest_b::assert 0%0Akernlane run" in output
+
+
+def test_a_tag_with_only_ordinary_sessions_needs_no_merge(project):
+    passed, output, summary = run_lanes(project, "plain", tag="plain")
+    assert (passed, summary) == (True, "No lane has left a report.\n"), output
 
 
 def test_each_variant_has_its_jobs_and_one_failure_fails_the_merge(project):

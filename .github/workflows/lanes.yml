@@ -138,7 +138,13 @@ jobs:
           merge-multiple: true
           path: .kernlane/runs-of-ci
       - name: Merge
-        run: ci/kernlane merge .kernlane/runs-of-ci/* --out .kernlane/out/merged
+        run: |
+          if [[ -d .kernlane/runs-of-ci ]]; then
+            ci/kernlane merge .kernlane/runs-of-ci/* --out .kernlane/out/merged
+          else
+            mkdir -p .kernlane/out/merged
+            echo "No lane has left a report." >.kernlane/out/merged/summary.md
+          fi
       - name: Write the summary
         if: ${{ !cancelled() }}
         run: cat .kernlane/out/merged/summary.md >>"$GITHUB_STEP_SUMMARY"

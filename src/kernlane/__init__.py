@@ -25,7 +25,7 @@ __all__ = [
     "target_scope",
     "tuning_timeout",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Every pytest and every process of a run imports this package, so these load only when they are used.
 _HOMES = {"StandIn": "kernlane._standin.standin", "target_scope": "kernlane._standin.install"}

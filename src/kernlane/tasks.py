@@ -24,6 +24,7 @@ from kernlane._config.lanes import folder_name
 from kernlane._config.settings import Project, load_project
 from kernlane._model.errors import ExitCode, KernlaneError, UsageError
 from kernlane._model.request import BenchRequest, RunRequest
+from kernlane._util.text import say
 
 __all__ = ["beside", "namespace"]
 
@@ -34,12 +35,20 @@ def build(_context: Context, coverage: bool = False) -> None:
     _call(lambda _project: ["build", *flags({"coverage": coverage})])
 
 
+@request_task(RunRequest)
+def test(options: Mapping[str, Any]) -> None:
+    """Run the tests, with the flags of `kernlane run`. Arguments after `--` go to pytest."""
+    _call(lambda _project: ["run", *options["paths"], *flags({**options, "paths": None}), *_for_pytest()])
+
+
 @request_task(RunRequest, without=["paths"])
 def device_test(options: Mapping[str, Any]) -> None:
     """Run the examples, with the flags of `kernlane run`. Arguments after `--` go to pytest."""
 
     def args(project: Project) -> list[str]:
         examples = os.path.relpath(project.root / project.settings.examples)
+        if not os.access(examples, os.F_OK):
+            say(f"there is no folder {examples}. Use `inv test` for the tests, or set tool.kernlane.examples")
         shard = parser_for("run").parse(flags({"shard": options["shard"] or None})).shard
         out = options["out"] or os.path.relpath(project.state / "out" / folder_name("device-test", shard))
         return ["run", examples, *flags({**options, "out": out}), *_for_pytest()]
@@ -194,4 +203,4 @@ def _python(project: Project) -> Path:
     return Path(sys.executable) if installed else shared_python(project)
 
 
-namespace = Collection(build, device_test, bench, coverage, merge, repro, check, clean, lease, devices)
+namespace = Collection(build, test, device_test, bench, coverage, merge, repro, check, clean, lease, devices)

@@ -4,6 +4,7 @@
  * - STANDIN_NVML_ERROR makes it fail to start with that code, as a broken driver does.
  * - STANDIN_MIG gives each GPU one MIG instance, and STANDIN_COMPUTE_MODE sets NVML's compute mode.
  * - STANDIN_CAPABILITY is the first GPU's, and STANDIN_LATER_CAPABILITY that of the rest: 90 by default.
+ * - STANDIN_UNIFIED makes it refuse to tell the memory, and STANDIN_FIRST_DENIED refuses the first GPU's handle.
  * - The file STANDIN_USAGE_FILE may hold "PID MIB": one process that uses that much of every GPU.
  */
 #include <stdint.h>
@@ -11,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
 
 typedef struct {
   unsigned version;
@@ -56,7 +57,7 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
 /* A handle is the letter of its UUID. */
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t *handle) {
   *handle = 'a' + index;
-  return SUCCESS;
+  return !index && setting("STANDIN_FIRST_DENIED", 0) ? NO_PERMISSION : SUCCESS;
 }
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, uintptr_t *handle) {
@@ -98,6 +99,7 @@ int nvmlDeviceGetComputeMode(uintptr_t handle, unsigned *mode) {
 }
 
 int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, Memory *memory) {
+  if (setting("STANDIN_UNIFIED", 0)) return NOT_SUPPORTED;
   const unsigned long long gib = handle == 'a' ? 16 : setting("STANDIN_LATER_GIB", 16);
   const unsigned long long total = gib << 30, used = user().used;
   *memory = (Memory){memory->version, total, 0, total - used, used};

@@ -92,5 +92,12 @@ def test_ctrl_c_cancels_the_array(project):
     assert not is_alive(project.told("pid"))
 
 
+def test_a_users_filters_for_squeue_hide_no_job(project):
+    project.write(test_a="import time, signal_box\ndef test_a(): signal_box.log('ran'); time.sleep(13)")
+    project.env["SQUEUE_NAMES"] = "another"
+    assert "submitted again" not in project.kernlane("slurm", "two").expect(0).output
+    assert project.log == ["ran"]
+
+
 def test_a_request_that_slurm_refuses(project):
     project.kernlane("slurm", "two", "--", "--partition=none").expect(11, "sbatch failed", "nvalid partition")

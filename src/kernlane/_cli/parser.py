@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from kernlane import __version__
 from kernlane._devices.device import Need
@@ -14,14 +14,29 @@ from kernlane._model.units import parse_bytes
 from kernlane._model.values import COUNT, FOLDER, POSITIVE, Value, one_of
 from kernlane._util.text import suggest
 
-_Request = TypeVar("_Request", RunRequest, BenchRequest)
-
 _AFTER_THE_DASHES = {
     "kernlane bench": " Flags for pytest go after `--`.",
-    "kernlane run": " Flags for pytest go after `--`.",
+    "kernlane run": " Other flags for pytest go after `--`.",
     "kernlane slurm": " Flags for sbatch go after `--`.",
     "kernlane lease": " The command goes after `--`.",
 }
+
+
+_PYTESTS_FLAGS = {
+    ("-k",): "Only the tests whose names match.",
+    ("-m",): "Only the tests whose markers match.",
+    ("-x",): "Stop at the first failure.",
+    ("-v",): "Say more.",
+    ("-q",): "Say less.",
+    ("-s",): "Show the tests' output as it comes.",
+    ("--lf",): "Only the tests that pytest's cache has as failed.",
+    ("--pdb",): "Open the debugger at a failure. The tests then run in one process.",
+}
+
+
+class _PassOn(argparse.Action):
+    def __call__(self, _parser: Any, options: argparse.Namespace, values: Any, spelling: str | None = None) -> None:
+        options.for_pytest = (*options.for_pytest, spelling, *([values] if isinstance(values, str) else ()))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,7 +65,8 @@ def _taking(value: Value) -> dict[str, Any]:
         except ValueError as error:  # argparse would replace a ValueError's message with its own.
             raise argparse.ArgumentTypeError(str(error)) from error
 
-    return {"type": convert, "metavar": value.metavar, "action": "extend" if value.adds_up else "store"}
+    bare = {"nargs": "?", "const": value.when_bare} if value.when_bare else {}
+    return {"type": convert, "metavar": value.metavar, "action": "extend" if value.adds_up else "store", **bare}
 
 
 def _add(parser: _Parser, flag: Flag) -> None:
@@ -63,7 +79,7 @@ def _add(parser: _Parser, flag: Flag) -> None:
     )
 
 
-def _add_request(parser: _Parser, kind: type[_Request]) -> None:
+def _add_request(parser: _Parser, kind: type[RunRequest | BenchRequest]) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="Files, folders or test ids. Default: pytest's own.")
     for flag in flags_of(kind):
         _add(parser, flag)
@@ -76,6 +92,11 @@ def _add_as_for_run(parser: _Parser, name: str) -> None:
 def _run_flags(parser: _Parser) -> None:
     parser.usage = "kernlane run [PATH...] [flags] [-- PYTEST_ARGS...]"
     _add_request(parser, RunRequest)
+    group = parser.add_argument_group("pytest's own flags, which need no `--`")
+    for spellings, meaning in _PYTESTS_FLAGS.items():
+        takes_a_value = spellings[0] in ("-k", "-m")
+        shape: dict[str, Any] = {"metavar": "EXPR"} if takes_a_value else {"nargs": 0}
+        group.add_argument(*spellings, **shape, action=_PassOn, dest="for_pytest", default=(), help=meaning)
 
 
 def _bench_flags(parser: _Parser) -> None:
@@ -179,20 +200,20 @@ def split_at_dashes(args: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def parse_run(args: Sequence[str]) -> RunRequest:
-    request = _parse_request("run", RunRequest, args)
+    request = RunRequest(**_fields_from("run", args))
     request.check()
     return request
 
 
 def parse_bench(args: Sequence[str]) -> BenchRequest:
-    return _parse_request("bench", BenchRequest, args)
+    return BenchRequest(**_fields_from("bench", args))
 
 
-def _parse_request(command: str, kind: type[_Request], args: Sequence[str]) -> _Request:
-    ours, pytest_args = split_at_dashes(args)
-    options = {**vars(parser_for(command).parse(ours)), "pytest_args": pytest_args}
-    fields: dict[str, Any] = {name: tuple(each) if isinstance(each, list) else each for name, each in options.items()}
-    return kind(**fields)
+def _fields_from(command: str, args: Sequence[str]) -> dict[str, Any]:
+    ours, after_the_dashes = split_at_dashes(args)
+    options = vars(parser_for(command).parse(ours))
+    options["pytest_args"] = [*options.pop("for_pytest", ()), *after_the_dashes]
+    return {name: tuple(each) if isinstance(each, list) else each for name, each in options.items()}
 
 
 def parse_repro(args: Sequence[str]) -> tuple[Path, bool, list[str]]:

@@ -35,7 +35,14 @@ def request_task(
         call.__name__, call.__doc__, call.__module__ = body.__name__, body.__doc__, body.__module__
         vars(call)["__signature__"] = signature
         lists = [name for name in names if name in _LISTS]
-        return Task(call, iterable=lists, auto_shortflags=False, help={name: flags[name].help for name in flags})
+        optional = [name for name, flag in flags.items() if flag.value and flag.value.when_bare]
+        return Task(
+            call,
+            iterable=lists,
+            optional=optional,
+            auto_shortflags=False,
+            help={name: flags[name].help for name in flags},
+        )
 
     return decorate
 

@@ -19,10 +19,11 @@ def parse_slurm(project: Project, args: Sequence[str]) -> list[Submission]:
     lanes = _sessions_named(options.lane, [lane for lane in read_lanes(project.root) if lane.args is not None])
     # Before any environment is made, since that takes minutes.
     bases = [interpreters.find(lane.variant.python) if lane.variant.python else None for lane in lanes]
+    asks_for_gpus = any(word.startswith(("--gpus", "-G")) or "gres/gpu" in word for word in for_sbatch)
     submissions = []
     for lane, base in zip(lanes, bases, strict=True):
         request = parse_run(lane.args or ())
-        gpus = int(request.devices.startswith("cuda")) if options.gpus is None else options.gpus
+        gpus = int(request.devices.startswith("cuda") and not asks_for_gpus) if options.gpus is None else options.gpus
         flags, pytest_args = split_at_dashes(lane.args or ())
         out = options.out / f"{lane.name}{lane.suffix}" if options.out and len(lanes) > 1 else options.out
         submission = Submission(

@@ -1,5 +1,7 @@
 """``kernlane clean``."""
 
+from pathlib import Path
+
 from kernlane._config.settings import Project
 from kernlane._model.errors import ExitCode, UsageError
 from kernlane._os.files import in_use, remove
@@ -11,9 +13,9 @@ _LEARNED = ("history.json", "history.damaged", "dependencies.json", "compiled.js
 def clean(project: Project, *, history: bool) -> int:
     """Delete the builds, the caches and the reports, and with `history` that too."""
     state = project.state
-    if any(map(in_use, [*state.glob("runs/*"), *state.glob("build/*"), *state.glob("bench")])):
+    if any(map(in_use, filter(Path.is_dir, [*state.glob("runs/*"), *state.glob("build/*"), *state.glob("bench")]))):
         raise UsageError(f"a run is using {state}. Let it finish, or stop it, and clean again.")
-    names = ["bench", "build", "compilers", "jit", "out", "runs", *(_LEARNED if history else ())]
+    names = ["bench", "build", "compilers", "jit", "last-run", "out", "runs", *(_LEARNED if history else ())]
     found = [name for name in names if (state / name).exists()]
     for name in found:
         remove(state / name)

@@ -135,11 +135,13 @@ class _Array:
             if not results.cancelled:
                 del self._jobs[shard]
                 return
-        output = self.folder / f"shard-{shard}.{self._jobs[shard]}.log"
+        output = self.folder / f"shard-{shard}.{slurm.number_of(self._jobs[shard])}.log"
         lost = f"{self._prefix}shard {shard}/{self._submission.shards} was lost ({state})"
         if self._tries[shard] > self._submission.resubmissions:
             raise KernlaneError(f"{lost}, after {plural(self._tries[shard], 'submission')}. See {output}.")
         say(f"{lost}, and is submitted again")
+        if state == "GONE":  # If it is only out of sight, two copies would write to one folder.
+            slurm.cancel([self._jobs[shard]], shard)
         self.submit([shard])
 
     def _show(self, unfinished: list[str]) -> None:

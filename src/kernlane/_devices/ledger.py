@@ -21,7 +21,7 @@ from pathlib import Path
 
 from kernlane._devices.claims import EVERY_DEVICE, LEASE_PREFIX, Claim, State
 from kernlane._model.errors import MissingError, UsageError
-from kernlane._os.files import locked, try_lock
+from kernlane._os.files import locked_on_this_host, try_lock
 from kernlane._os.log import log_once
 from kernlane._os.machine import user_name
 
@@ -100,7 +100,7 @@ class Ledger:
         try:
             with ExitStack() as holding:
                 with _usable(self.folder):
-                    holding.enter_context(locked(self.folder))
+                    holding.enter_context(locked_on_this_host(self.folder))
                 yield
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -132,7 +132,9 @@ class RunRequest:
         Trait.SHARDS_AGREE,
     )
     rerun_failed: Path | None = flag(
-        values.RESULTS, "Run only the tests that did not succeed in that `results.json`.", Trait.CHOOSES
+        values.RESULTS_OR_LAST,
+        "Run only the tests that did not succeed in that `results.json`, or with none, in the last run.",
+        Trait.CHOOSES,
     )
     tests_of: Path | None = flag(values.RESULTS, "Run exactly the tests that a `results.json` lists.", Trait.CHOOSES)
     rounds: int = flag(

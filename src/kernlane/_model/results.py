@@ -149,6 +149,8 @@ class Verdict:
     configs_unchecked: int = 0
     stopped_at: str = ""
     """The file and line beyond which made-up values have kept it from reaching kernels."""
+    cut_off: bool = False
+    """Whether the run's time limit has ended it, with no sign of a hang."""
 
     @property
     def is_a_teardown(self) -> bool:
@@ -297,6 +299,8 @@ class Results:
     It ends in ``:partly`` if only a sample of the function's cases was built.
     """
     kernels: KernelSummary | None = None
+    phases: tuple[tuple[str, float, float], ...] = ()
+    """``building`` and ``collecting``, each with its start and end in the time of the spans."""
     seconds_left_out: float | None = None
     """What the tests that ``--changed`` left out took when they last ran."""
 

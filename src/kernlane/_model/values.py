@@ -18,6 +18,8 @@ class Value(NamedTuple):
     """Whether a repeated flag adds to the earlier values, where it would otherwise replace them."""
     separator: str = ","
     """What stands between the parts of a value that has several."""
+    when_bare: object = None
+    """If it may be left out, what the flag alone stands for."""
 
 
 def number(metavar: str, kind: Callable[[str], float], lowest: float, highest: float, wanted: str) -> Value:
@@ -79,4 +81,6 @@ SHARD = Value("2/4", _shard, separator="/")
 FOLDER = Value("DIR", Path)
 FILE = Value("FILE", Path)
 RESULTS = Value("RESULTS", Path)
+LAST_RUN = Path("<the last run>")
+RESULTS_OR_LAST = Value("RESULTS", Path, when_bare=LAST_RUN)
 REVISION = Value("REF")

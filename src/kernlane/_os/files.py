@@ -6,13 +6,14 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from kernlane._model.errors import MissingError
 from kernlane._os.log import log
 from kernlane._util.text import say
 
+LOCK_NAME = ".kernlane-lock"
 _BRIEF_SECONDS = 20.0
 
 
@@ -47,9 +48,27 @@ def locked(folder: Path, *, shared: bool = False, waiting: str = "", brief: bool
     """Hold a lock on `folder`, saying `waiting` if that takes a wait. The lock dies with its holder.
 
     A `brief` lock is one that everyone holds only for a moment, so a long wait means that its holder has been stopped.
+    NFS keeps a folder's lock to one host, so a file in the folder is locked too. Release 0.1.0 locks only the folder.
     """
+    with ExitStack() as holding:
+        holding.enter_context(locked_on_this_host(folder, shared=shared, waiting=waiting, brief=brief))
+        if os.access(folder, os.W_OK):  # Otherwise this process can disturb nobody there.
+            descriptor = os.open(folder / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o666)
+            holding.enter_context(_holding(descriptor, folder, shared, waiting, brief))
+        yield
+
+
+def locked_on_this_host(
+    folder: Path, *, shared: bool = False, waiting: str = "", brief: bool = False
+) -> AbstractContextManager[None]:
+    """As `locked`, and puts no file in `folder`."""
+    return _holding(os.open(folder, os.O_RDONLY), folder, shared, waiting, brief)
+
+
+@contextmanager
+def _holding(descriptor: int, folder: Path, shared: bool, waiting: str, brief: bool) -> Iterator[None]:
     mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    descriptor, give_up_at = os.open(folder, os.O_RDONLY), time.monotonic() + _BRIEF_SECONDS
+    give_up_at = time.monotonic() + _BRIEF_SECONDS
     try:
         if waiting and not try_lock(descriptor, mode):
             say(waiting)
@@ -74,7 +93,11 @@ def try_lock(descriptor: int, mode: int) -> bool:
 
 def in_use(folder: Path) -> bool:
     """Whether a live process holds `folder` through `locked`."""
-    descriptor = os.open(folder, os.O_RDONLY)
+    return _is_locked(folder, os.O_RDONLY) or ((file := folder / LOCK_NAME).is_file() and _is_locked(file, os.O_RDWR))
+
+
+def _is_locked(path: Path, access: int) -> bool:
+    descriptor = os.open(path, access)
     try:
         return not try_lock(descriptor, fcntl.LOCK_EX)
     finally:
@@ -85,7 +108,7 @@ def remove_unused(parent: Path) -> None:
     """Delete the folders in `parent` that nobody holds. The caller keeps others from taking one meanwhile."""
     for folder in parent.iterdir():
         with suppress(FileNotFoundError):  # Its holder has just deleted it.
-            if not in_use(folder):
+            if folder.name != LOCK_NAME and not in_use(folder):
                 remove(folder)
 
 
@@ -101,7 +124,11 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         try:
             yield folder
         finally:
-            remove(folder)
+            for entry in folder.iterdir() if folder.is_dir() else ():
+                if entry.name != LOCK_NAME:
+                    remove(entry)
+            holding.close()  # NFS can't delete a folder in which a file is open.
+            shutil.rmtree(folder, ignore_errors=True)  # Another run may be at it too. The next clears what is left.
 
 
 def locks_folder() -> Path:

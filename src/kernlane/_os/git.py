@@ -7,10 +7,11 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from kernlane._os.files import LOCK_NAME
 from kernlane._os.log import FILE_NAME, log
 
 # A run's log exists from its start, and its output folder may be one that git does not ignore.
-_LEFT_BY_A_RUN = ("--exclude=__pycache__", f"--exclude={FILE_NAME}")
+_LEFT_BY_A_RUN = ("--exclude=__pycache__", f"--exclude={FILE_NAME}", f"--exclude={LOCK_NAME}")
 
 
 class GitError(Exception):

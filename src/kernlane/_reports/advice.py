@@ -6,7 +6,7 @@ from kernlane._model.results import Results, Verdict
 from kernlane._util.text import plural
 
 _WORTH_ADVICE_SECONDS = 5.0
-_LARGE_SHARE = 0.3
+_SOME_SHARE, _LARGE_SHARE = 0.1, 0.3
 
 
 def advise(results: Results) -> list[str]:
@@ -33,21 +33,31 @@ def advise_on_tuning(results: Results) -> list[str]:
 def _on_time(results: Results) -> Iterator[str]:
     tests = results.tests
     total, held = sum(test.seconds for test in tests), sum(test.held_seconds for test in tests)
+    waited, flags = sum(test.wait_seconds for test in tests), results.origin.flags if results.origin else {}
+    is_contended = waited > _SOME_SHARE * total
     if held and (share := _while_holding(tests, "compiling") / held) > _LARGE_SHARE:
-        fix = (
-            "Look for tests with kernels_under_lease"
-            if results.compile_ahead
-            else "Use --compile-ahead, and keep the kernel cache"
-        )
-        yield f"Compiling took {share:.0%} of device time. {fix}."
-    if held and (share := _while_holding(tests, "reference") / held) > _LARGE_SHARE:
+        yield f"Compiling took {share:.0%} of device time. {_against_compiling(results, is_contended)}."
+    is_unpooled = flags.get("runner") == "xdist" or flags.get("workers") == 0
+    if held and is_unpooled and (share := _while_holding(tests, "reference") / held) > _LARGE_SHARE:
         yield f"References took {share:.0%} of device time. Only the pool frees the device for them."
     elif (share := sum(test.reference_seconds for test in tests) / total) > _LARGE_SHARE:
-        yield f"References took {share:.0%} of test time. Use --size small, or --skip-golden for a quick check."
-    if (waited := sum(test.wait_seconds for test in tests)) > _LARGE_SHARE * total:
+        fix = "Use --skip-golden" if results.size == "small" else "Use --size small, or --skip-golden"
+        yield f"References took {share:.0%} of test time. {fix} for a quick check."
+    if waited > _LARGE_SHARE * total:
         yield f"Tests waited {waited:.0f} s for a device, against {total:.0f} s of running. See `kernlane status`."
     if len(tests) > 1 and (share := max(test.seconds for test in tests) / max(results.seconds, 1e-9)) > 0.5:
         yield f"One test took {min(share, 1):.0%} of the whole run, so more workers can't help much. Split it."
+
+
+def _against_compiling(results: Results, is_contended: bool) -> str:
+    """``--compile-ahead`` runs each test twice, which pays only if tests wait for the device."""
+    if results.compile_ahead:
+        return "Look for tests with kernels_under_lease"
+    if is_contended:
+        return "Use --compile-ahead, since other tests were waiting for it"
+    if results.coverage:
+        return "A coverage run starts with empty kernel caches, unless tool.kernlane.coverage.keep_jit_caches is set"
+    return "Keep the kernel caches between runs"
 
 
 def _while_holding(tests: Sequence[Verdict], kind: str) -> float:

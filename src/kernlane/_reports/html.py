@@ -3,6 +3,7 @@
 from kernlane._model.results import Results, Verdict
 from kernlane._reports.advice import advise
 from kernlane._reports.coverage import describe_coverage
+from kernlane._reports.failures import by_cause, describe_cut_off
 from kernlane._reports.page import fill_page
 from kernlane._reports.time_split import split_time
 from kernlane._reports.wording import (
@@ -29,6 +30,8 @@ def to_html(results: Results) -> str:
 def _data(results: Results) -> dict[str, object]:
     wordy = sum(len(test.message) + len(test.output) > 200 for test in results.tests)
     limit = min(_LONGEST_TEXT, _TEXT_BUDGET // max(1, 2 * wordy))
+    causes = by_cause(results)
+    cause_of = {test.key: {"cause": number} for number, tests in enumerate(causes) for test in tests}
     origin, coverage = results.origin, results.coverage
     facts = [
         f"exit code {results.exit_code}",
@@ -45,6 +48,7 @@ def _data(results: Results) -> dict[str, object]:
     notes += (f"Left changed: {line}" for line in describe_leaks(results))
     notes += (
         *results.notes,
+        *filter(None, [describe_cut_off(results)]),
         *describe_checked_configs(results),
         *describe_compiling(results),
         *describe_savings(results),
@@ -55,13 +59,19 @@ def _data(results: Results) -> dict[str, object]:
         "facts": [printable(fact) for fact in facts if isinstance(fact, str)],
         "reason": printable(results.reason),
         "split": split_time(results),
+        "phases": results.phases,
+        "length": results.seconds if results.phases else 0,  # A merge's seconds are a sum.
+        "causes": [{"headline": printable(clip(tests[0].headline, 300)), "count": len(tests)} for tests in causes],
         "advice": advise(results),
         "notes": list(map(printable, notes)),
         "coverage": [printable(f"{name}: {figure}") for name, figure in describe_coverage(coverage)]
         if coverage
         else [],
         "counts": {outcome.value: count for outcome, count in results.counts().items()},
-        "tests": [_test(test, limit) for test in sorted(results.tests, key=lambda test: not test.outcome.is_failure)],
+        "tests": [
+            _test(test, limit) | cause_of.get(test.key, {})
+            for test in sorted(results.tests, key=lambda test: not test.outcome.is_failure)
+        ],
     }
 
 

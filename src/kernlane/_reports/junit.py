@@ -2,11 +2,14 @@
 
 import xml.etree.ElementTree as ET
 from collections import Counter
+from dataclasses import replace
 
 from kernlane._model.errors import ExitCode
 from kernlane._model.results import Key, Outcome, Results, Verdict
-from kernlane._util.text import printable
+from kernlane._util.text import clip, printable
 
+_TEXT_BUDGET, _SHORTEST = 5_000_000, 200
+"""In characters, each of which takes up to five bytes. GitLab reads no file over 30 MB."""
 _ELEMENTS = {
     Outcome.FAILED: "failure",
     Outcome.ERROR: "error",
@@ -31,9 +34,20 @@ def to_junit(results: Results) -> bytes:
         "errors": str(counts["error"]),
         "skipped": str(counts["skipped"]),
     }
+    limit = _limit_for([len(printable(text)) for test in tests for text in (test.message, test.output)])
     for test in tests:
-        _add_case(suite, test)
+        _add_case(suite, replace(test, message=clip(test.message, limit), output=clip(test.output, limit)))
     return bytes(ET.tostring(root, encoding="utf-8", xml_declaration=True))
+
+
+def _limit_for(lengths: list[int]) -> int:
+    """The most that each text may keep, for all to fit. The short ones stay whole."""
+    left = _TEXT_BUDGET
+    for position, length in enumerate(sorted(lengths)):
+        if length > (share := left // (len(lengths) - position)):
+            return max(share, _SHORTEST)
+        left -= length
+    return _TEXT_BUDGET
 
 
 def _add_case(suite: ET.Element, test: Verdict) -> None:

@@ -41,7 +41,7 @@ function showSplit() {
 // Results. Only a page of rows exists at a time, and a row's details only once it is opened.
 
 const PAGE = 200;
-const filter = { outcome: null, exactly: null, limit: PAGE };
+const filter = { outcome: null, cause: null, exactly: null, limit: PAGE };
 
 function details(test) {
   const facts = [
@@ -63,10 +63,11 @@ function row(test) {
 }
 
 function showTests(changes) {
-  Object.assign(filter, { exactly: null, limit: PAGE }, changes);
+  Object.assign(filter, { cause: null, exactly: null, limit: PAGE }, changes);
   const words = $("#search").value.toLowerCase().split(/\s+/);
   const wanted = (test) => {
     test.searched ??= `${test.id} ${test.message ?? ""}`.toLowerCase();
+    if (filter.cause !== null) return test.cause === filter.cause;
     return (!filter.outcome || test.outcome === filter.outcome) && words.every((word) => test.searched.includes(word));
   };
   const matching = filter.exactly ? [filter.exactly] : run.tests.filter(wanted);
@@ -78,13 +79,22 @@ function showTests(changes) {
   }
 }
 
+function showCauses() {
+  $("#causes").hidden = !run.causes.length;
+  run.causes.slice(0, PAGE).forEach(({ headline, count }, cause) => {
+    const onclick = () => (showTests({ cause }), $("#results").scrollIntoView());
+    const button = element("button", { onclick }, `${count} test${count > 1 ? "s" : ""}`);
+    $("#causes ol").append(element("li", {}, button, ` ${headline}`));
+  });
+}
+
 function showResults() {
   for (const [outcome, count] of Object.entries(run.counts)) {
     const onclick = () => showTests({ outcome: filter.outcome === outcome ? null : outcome });
     $("#filters").append(element("button", { value: outcome, onclick }, `${count} ${outcome}`));
   }
   $("#search").oninput = () => showTests({});
-  $("#more").onclick = () => showTests({ limit: filter.limit + 5 * PAGE });
+  $("#more").onclick = () => showTests({ cause: filter.cause, limit: filter.limit + 5 * PAGE });
   showTests({});
 }
 
@@ -142,7 +152,7 @@ function rowsOf(workers) {
 }
 
 function layOut() {
-  let top = AXIS;
+  let top = AXIS + (run.phases.length ? ROW : 0);
   const devices = byDevice().map(([name, { workers, steps }]) => {
     const device = { name, top, steps: steps.sort((a, b) => a[0] - b[0] || a[1] - b[1]), rows: rowsOf(workers) };
     top += HEADING + (steps.length ? MEMORY : 0);
@@ -150,18 +160,17 @@ function layOut() {
     return device;
   });
   const rows = devices.flatMap((device) => device.rows);
-  const start = rows.flatMap((each) => each.bars).reduce((first, bar) => Math.min(first, bar.start), Infinity);
-  const end = rows.reduce((last, each) => Math.max(last, each.end), start + 0.001);
-  return { devices, rows, height: top + 4, start, length: end - start }; // The build, before it, would be blank.
+  const length = rows.reduce((last, each) => Math.max(last, each.end), Math.max(run.length, 0.001));
+  return { devices, rows, height: top + 4, length };
 }
 
-function drawTimeline(canvas, { devices, height, start, length }) {
+function drawTimeline(canvas, { devices, height, length }) {
   const width = canvas.clientWidth;
   Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
   const pen = canvas.getContext("2d");
   const style = getComputedStyle(canvas);
   const use = (name) => (pen.fillStyle = style.getPropertyValue(`--${name}`));
-  const x = (time) => GUTTER + ((time - start) / length) * (width - GUTTER - 8);
+  const x = (time) => GUTTER + (time / length) * (width - GUTTER - 8);
   const fill = (from, to, top, tall) => pen.fillRect(x(from), top, Math.max(0.5, x(to) - x(from) - 0.5), tall);
   const write = (text, left, baseline, colour = "quiet") => (use(colour), pen.fillText(text, left, baseline));
   pen.scale(devicePixelRatio, devicePixelRatio);
@@ -169,11 +178,13 @@ function drawTimeline(canvas, { devices, height, start, length }) {
 
   const decade = 10 ** Math.floor(Math.log10(length / 4));
   const step = [1, 2, 5, 10].map((factor) => factor * decade).find((each) => length / each <= width / 100) ?? length;
-  for (let tick = Math.ceil(start / step); tick * step <= start + length; tick++) {
+  for (let tick = 0; tick * step <= length; tick++) {
     use("panel");
     pen.fillRect(x(tick * step), AXIS - 4, 1, height);
     write(`${+(tick * step).toPrecision(6)} s`, Math.min(x(tick * step), width - 36), 12);
   }
+  if (run.phases.length) write("before the tests", 0, AXIS + ROW - 4, "ink");
+  for (const [name, start, end] of run.phases) (use(name), fill(start, end, AXIS + 1, ROW - 2));
   for (const { name, top, steps, rows } of devices) {
     write(name, 0, top + HEADING - 8, "ink");
     let used = 0;
@@ -203,12 +214,13 @@ function showTimeline() {
   const layout = layOut();
   $("#timeline").hidden = !layout.rows.length;
   if (!layout.rows.length) return;
-  const keys = [...Object.entries(KINDS), ["memory", ["memory, as the sum of peaks"]], ["failed", ["failure"]]];
+  const phases = run.phases.map(([name]) => [name, [name]]);
+  const keys = [...phases, ...Object.entries(KINDS), ["memory", ["memory, as the sum of peaks"]], ["failed", ["failure"]]];
   for (const [kind, [label]] of keys) {
     $("#legend").append(element("span", { className: "swatch", style: `background: var(--${kind})` }), label);
   }
   const testAt = ({ offsetX, offsetY }) => {
-    const time = layout.start + ((offsetX - GUTTER) / (canvas.clientWidth - GUTTER - 8)) * layout.length;
+    const time = ((offsetX - GUTTER) / (canvas.clientWidth - GUTTER - 8)) * layout.length;
     const bars = layout.rows.find(({ top }) => top <= offsetY && offsetY < top + ROW)?.bars ?? [];
     return bars.find((bar) => bar.start <= time && time <= bar.end)?.test;
   };
@@ -228,6 +240,7 @@ function showTimeline() {
 }
 
 showSummary();
+showCauses();
 showSplit();
 showResults();
 showTimeline();

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from kernlane._model.results import CoverageSummary, Results
 from kernlane._reports.advice import advise_on_tuning
 from kernlane._reports.coverage import describe_coverage, describe_least_covered, describe_missed_lines, kind_of
+from kernlane._reports.failures import by_cause, describe_cut_off, describe_first
 from kernlane._reports.kernels import describe_changes, describe_kernels, describe_spills
 from kernlane._reports.wording import (
     describe_checked_configs,
@@ -20,7 +22,6 @@ from kernlane._reports.wording import (
     describe_savings,
     describe_split,
     describe_stops,
-    describe_time,
     describe_unchecked_configs,
 )
 from kernlane._util.text import print_error, printable, say
@@ -49,18 +50,27 @@ def print_summary(results: Results, out: Path) -> None:
         say(line)
     if split := describe_split(results):
         say(f"time: {split}")
-    if time := describe_time(results):
-        say(f"over all tests: {time}")
     _say_some("advice", advise_on_tuning(results))
     if results.coverage:
         _print_coverage(results.coverage)
-    for command in dict.fromkeys(test.command for test in results.tests if test.command):
-        say(f"to reproduce: {command}".replace("\n", "\\n"))
+    _print_failures(results)
     if results.reason and not results.exit_code:
         say(results.reason)
     say(f"{describe_counts(results)} in {results.seconds:.1f} s; reports are in {nearby(out)}")
     if results.reason and results.exit_code:
         print_error(results.reason)
+
+
+def _print_failures(results: Results) -> None:
+    """The first of each cause comes before the second of any. The most urgent is printed last, beside its cause."""
+    in_turn = (test for tests in zip_longest(*by_cause(results)) for test in tests if test and test.command)
+    commands = list(dict.fromkeys(test.command.replace("\n", "\\n") for test in in_turn))
+    _say_some("to reproduce", commands[1:])
+    if cut_off := describe_cut_off(results):
+        say(cut_off)
+    if first := describe_first(results):
+        say(f"look first at {first}".replace("\n", " "))
+    _say_some("to reproduce", commands[:1])
 
 
 def _print_coverage(coverage: CoverageSummary) -> None:

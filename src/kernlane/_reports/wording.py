@@ -1,6 +1,7 @@
 """Phrases that several reports share."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from kernlane._model.results import IN_ORDER, Outcome, Results, Verdict, file_of
 from kernlane._model.units import format_bytes
@@ -118,21 +119,22 @@ def describe_unchecked_configs(results: Results) -> list[str]:
 
 
 def describe_split(results: Results) -> str:
-    return ", ".join(f"{seconds:.1f} s {part}" for part, seconds in split_time(results).items())
+    return _durations(split_time(results))
 
 
 def describe_time(results: Results) -> str | None:
     """Where the time went, summed over all tests."""
     tests = results.tests
-    if not any(test.seconds for test in tests):
-        return None
     parts = {
         "waiting for a device": sum(test.wait_seconds for test in tests),
-        "holding one": sum(test.held_seconds for test in tests),
+        "holding a device": sum(test.held_seconds for test in tests),
         "compiling": sum(test.compile_seconds for test in tests),
         "in autotuners": sum(test.tuning_seconds for test in tests),
         "in references": sum(test.reference_seconds for test in tests),
     }
-    peak = max(test.peak_memory or 0 for test in tests)
-    times = ", ".join(f"{seconds:.1f} s {what}" for what, seconds in parts.items())
-    return f"{times}; peak memory {format_bytes(peak)}" if peak else times
+    peak = max((test.peak_memory or 0 for test in tests), default=0)
+    return "; ".join(filter(None, [_durations(parts), f"peak memory {format_bytes(peak)}" * bool(peak)])) or None
+
+
+def _durations(parts: Mapping[str, float]) -> str:
+    return ", ".join(f"{seconds:.1f} s {what}" for what, seconds in parts.items() if round(seconds, 1))

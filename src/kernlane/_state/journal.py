@@ -10,7 +10,7 @@ from kernlane._model.results import Key, Verdict
 from kernlane._os.log import log
 from kernlane._state.results_file import fields_of
 from kernlane._state.stored import convert
-from kernlane._util.unmocked import json, os
+from kernlane._util.unmocked import json, os, time
 
 _DEFAULTS = {each.name: each.default for each in fields(Verdict)}
 
@@ -20,7 +20,8 @@ class JournalState:
     """What a journal adds up to."""
 
     selected: list[Key] = field(default_factory=list)
-    running: set[Key] = field(default_factory=set)
+    running: dict[Key, float] = field(default_factory=dict)
+    """Since when, by ``time.monotonic``."""
     verdicts: dict[Key, Verdict] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     native_modules: set[tuple[str, str]] = field(default_factory=set)
@@ -72,7 +73,7 @@ class Journal:
         self._append("cases", fingerprints)
 
     def started(self, test: Key) -> None:
-        self._append("started", test)
+        self._append("started", [test, time.monotonic()])
 
     def withdrawn(self, test: Key) -> None:
         """The test is no longer running, and has no verdict yet."""
@@ -169,15 +170,15 @@ def _apply_selection(account: JournalState, event: object) -> None:
 
 def _apply(account: JournalState, event: object) -> None:
     match event:
-        case ["started", list(test)]:
-            account.running.add(Key(*test))
+        case ["started", [list(test), float(at)]]:
+            account.running[Key(*test)] = at
         case ["withdrawn", list(test)]:
-            account.running.discard(Key(*test))
+            account.running.pop(Key(*test), None)
         case ["verdict", dict(data)]:
             verdict = convert(data, Verdict)
             earlier = account.verdicts.get(verdict.key)
             account.verdicts[verdict.key] = earlier.or_worse(verdict) if earlier and verdict.is_a_teardown else verdict
-            account.running.discard(verdict.key)
+            account.running.pop(verdict.key, None)
         case ["note", str(text)]:
             account.notes.append(text)
         case ["native_module", [str(name), str(path)]]:

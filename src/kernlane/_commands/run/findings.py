@@ -1,5 +1,6 @@
 """Works out what a run's results say beyond the verdicts themselves."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -8,6 +9,8 @@ from kernlane._model.ctest import is_ctest
 from kernlane._model.results import Outcome, Results, Verdict
 from kernlane._plan import Plan
 from kernlane._state.journal import JournalState
+
+_TIMES_THE_USUAL, _SECONDS_OF_NOISE = 3, 2.0
 
 
 def annotated(tests: Iterable[Verdict], account: JournalState, plan: Plan, began: float) -> tuple[Verdict, ...]:
@@ -18,9 +21,23 @@ def annotated(tests: Iterable[Verdict], account: JournalState, plan: Plan, began
             test,
             spans=tuple(span.after(began) for span in test.spans),
             why=account.chosen.get(test.id, ""),
-            command=command_for(test, plan.request, rootdir) if test.outcome.is_failure else "",
+            command=command_for(test, plan.request, rootdir) if test.outcome.is_failure and not test.cut_off else "",
         )
-        for test in tests
+        for test in (_unless_hung(each, plan) if each.cut_off else each for each in tests)
+    )
+
+
+def _unless_hung(test: Verdict, plan: Plan) -> Verdict:
+    if (past := plan.past.get(test.id)) and not past.failed:
+        is_overdue = test.seconds > max(_TIMES_THE_USUAL * past.seconds, past.seconds + _SECONDS_OF_NOISE)
+        why = f"it took {past.seconds:.1f} s when it last ran"
+    else:
+        is_overdue, why = test.seconds > (plan.request.time_limit or math.inf) / 2, "that is over half of the limit"
+    if not is_overdue:
+        return test
+    headline, gap, rest = test.message.partition("\n")
+    return replace(
+        test, cut_off=False, message=f"{headline}. It may hang: it ran for {test.seconds:.0f} s, and {why}{gap}{rest}"
     )
 
 

@@ -14,7 +14,7 @@ from kernlane._commands.build import Built, building
 from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.run.cache_step import keeping_compiles
 from kernlane._commands.run.child_env import environment_for
-from kernlane._commands.run.choosing_step import choose_by_changes, choose_from_earlier
+from kernlane._commands.run.choosing_step import choose_by_changes, choose_from_earlier, with_the_earlier_run
 from kernlane._commands.run.coverage_step import check_gates, report_coverage, summary_of
 from kernlane._commands.run.ctest_step import CTestStep
 from kernlane._commands.run.dependency_step import DependencyStep
@@ -43,7 +43,7 @@ from kernlane._model.errors import (
     UsageError,
 )
 from kernlane._model.kernels import Kernel
-from kernlane._model.request import SIZES, RunRequest, sanitizers_in, workload
+from kernlane._model.request import SIZES, RunRequest, workload
 from kernlane._model.results import Outcome, Results, Shard
 from kernlane._model.sanitizers import slowdown
 from kernlane._os.files import private_temporary_folder, scratch_folder
@@ -59,21 +59,16 @@ from kernlane._selection.ctest import split_paths
 from kernlane._selection.examples import Examples, find_examples
 from kernlane._selection.listed import Listed
 from kernlane._selection.paths import select_paths
-from kernlane._selection.sizes import size_in
+from kernlane._state import last_run
 from kernlane._state.history import History, HistoryEntry
 from kernlane._state.kernels_file import read_kernels
-from kernlane._state.results_file import read_results
 from kernlane._util.text import say
 
 
 def run(project: Project, request: RunRequest) -> int:
     """Whatever goes wrong on the way, the reports are written, and say what did."""
     out = (request.out or project.state / "out" / folder_name("default", request.shard)).absolute()
-    named = request.rerun_failed or request.tests_of
-    earlier = read_results(named) if named else None  # It may be in the folder that is cleared next.
-    request = replace(request, size=request.size or (earlier.size if earlier else None) or size_in(os.environ))
-    if earlier and earlier.origin and request.rerun_failed and not request.sanitize:
-        (request := replace(request, sanitize=sanitizers_in(earlier.origin.flags))).check()
+    request, earlier = with_the_earlier_run(request, project)  # It may be in the folder that is cleared next.
     project.create_state(out)
     folder.prepare_folder(out)
     with command_log(out, "run", request), Interruptions(request.time_limit).watching() as interruptions:
@@ -88,6 +83,7 @@ def run(project: Project, request: RunRequest) -> int:
             results = without_secrets(steps.final_results(), os.environ)
             log_outcome(results.exit_code, results.reason or describe_counts(results), results.notes)
             folder.write_reports(results, out)
+            last_run.remember(project.state, out)
         terminal.print_summary(results, out)
         terminal.annotate_failures(results, project.root)
         terminal.annotate_missed_lines(results, project.root)
@@ -134,11 +130,7 @@ class _Run:
             marker = holding.enter_context(scratch_folder(project.state / "runs"))
             scratch = holding.enter_context(scratch_folder(private_temporary_folder() / "runs"))
             with self._interruptions.allowed():
-                built = holding.enter_context(
-                    building(
-                        project, coverage=request.coverage, sanitize=request.sanitize, rebuild=not request.no_build
-                    )
-                )
+                built = self._build(holding)
                 ctest = ctest_step.plan(built.stage, listed, paths, slowdown(request.sanitize))
             self._note(ctest_step.note)
             plan = Plan(
@@ -195,6 +187,9 @@ class _Run:
     def _add(self, **fields: Any) -> None:
         self.results = replace(self.results, **fields)
 
+    def _add_phase(self, name: str, start: float, end: float) -> None:
+        self._add(phases=(*self.results.phases, (name, round(start, 3), round(end, 3))))
+
     def _note(self, *notes: str | None) -> None:
         self._add(notes=(*self.results.notes, *filter(None, notes)))
 
@@ -239,9 +234,19 @@ class _Run:
 
     # Testing
 
+    def _build(self, holding: ExitStack) -> Built:
+        request, began = self._request, time.monotonic() - self.began
+        flavour = building(
+            self._project, coverage=request.coverage, sanitize=request.sanitize, rebuild=not request.no_build
+        )
+        if (built := holding.enter_context(flavour)).stage:
+            self._add_phase("building", began, time.monotonic() - self.began)
+        return built
+
     def _test(self, plan: Plan, built: Built, env: dict[str, str], measurement: Measurement | None) -> None:
         tuning = TuningStep(plan)
         env |= tuning.environment()
+        began_collecting = time.monotonic() - self.began
         tested, account = run_tests(plan, env, self._interruptions, measurement.absorb if measurement else lambda: None)
         self._interruptions.stop_clock()
         log.info("the tests ended: %d selected, and left out: %s", len(account.selected), account.left_out or "none")
@@ -258,6 +263,8 @@ class _Run:
             compile_ahead=plan.compiles_ahead,
             native_modules=dict(sorted(account.native_modules)),
         )
+        if starts := [span.start for test in self.results.tests for span in test.spans if span.kind != "waiting"]:
+            self._add_phase("collecting", began_collecting, min(starts))
         if self.results.shard:
             self._add(shard=replace(self.results.shard, cut=" ".join(sorted(account.cuts)) or None))
         self._note(*account.notes, *notes_on(plan, self.results))

@@ -1,6 +1,7 @@
 """The test step of a run: start pytest, watch over it, and make one verdict for each test from what it recorded."""
 
 import signal
+import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -146,6 +147,7 @@ def _verdicts(account: JournalState, why_not_run: str, if_running: Outcome, mess
 
     def missing(test: Key) -> Verdict:
         outcome, text = (if_running, message) if test in account.running else (Outcome.NOT_RUN, why_not_run)
-        return Verdict(test.id, outcome, text, target=test.target)
+        seconds = time.monotonic() - account.running[test] if outcome is Outcome.TIMEOUT else 0.0
+        return Verdict(test.id, outcome, text, seconds, target=test.target, cut_off=outcome is Outcome.TIMEOUT)
 
     return (*files, *(account.verdicts.get(test) or missing(test) for test in selected))

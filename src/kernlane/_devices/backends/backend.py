@@ -101,6 +101,10 @@ class Backend(abc.ABC):
         """Loads the driver without starting it. ``None`` where there is none."""
         return None
 
+    def shares_faults(self) -> bool:
+        """Whether one process's fault is reported to every process on the device."""
+        return False
+
     def has_context(self, pid: int) -> bool:
         """Whether another process is seen to hold a context. Raises OSError if that process can't be inspected."""
         return False

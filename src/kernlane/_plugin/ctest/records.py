@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane._os.files import locked, write_atomically
+from kernlane._os.files import locked_on_this_host, write_atomically
 from kernlane._plugin.ctest.process import Result
 
 
@@ -40,7 +40,7 @@ class Records:
 
     def lock(self, kind: str, name: str = "", *, shared: bool = False) -> AbstractContextManager[None]:
         (path := self._path(kind, name)).mkdir(exist_ok=True)
-        return locked(path, shared=shared)
+        return locked_on_this_host(path, shared=shared)
 
     def _path(self, kind: str, name: str) -> Path:
         return self.folder / f"{kind}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from kernlane._model.results import Span, Verdict
 from kernlane._runner.controller.host_use import HostUse
 from kernlane._runner.protocol import messages
-from kernlane._runner.protocol.crash import CrashReport
+from kernlane._runner.protocol.crash import OUT_OF_TIME, CrashReport
 from kernlane._runner.scheduler.backlog import Job
 from kernlane._util.text import clip
 
@@ -26,6 +26,8 @@ class Attempt:
     had_neighbours: bool = False
     lost_a_process: bool = False
     """To the OOM killer."""
+    met_a_fault: bool = False
+    """Of its device, which has ruined its context or kept it from having one."""
     excuse: str | None = None
     """What was wrong with its device or its worker, through no fault of the test."""
     _paused: float = 0.0
@@ -59,6 +61,7 @@ class Attempt:
             clip(message, _LONGEST_TEXT),
             seconds=now - self.began,
             devices=devices,
+            cut_off=report.overdue == OUT_OF_TIME,
             output=clip(output, _LONGEST_TEXT),
             failed_at=(self.location[0], (self.location[1] or 0) + 1),
         )

@@ -23,7 +23,7 @@ from kernlane._runner.controller.testing import TestPass
 from kernlane._runner.controller.worker import Worker
 from kernlane._runner.controller.workers import Workers
 from kernlane._runner.protocol import messages, orders
-from kernlane._runner.protocol.crash import CrashReport
+from kernlane._runner.protocol.crash import OUT_OF_TIME, CrashReport
 from kernlane._runner.protocol.limits import Limits
 from kernlane._runner.scheduler.backlog import Collect
 from kernlane._runner.scheduler.room import Room
@@ -356,7 +356,7 @@ class Dispatcher:
         for peer in self._peers() if out_of_time else ():
             is_listing = not peer.ready and (peer.lists or peer.is_reporter)
             if is_listing or (peer.attempt and self._owner_of(peer) is self._tests):
-                peer.overdue, peer.teardown = "was still running when the time limit ran out", None
+                peer.overdue, peer.teardown = OUT_OF_TIME, None
                 self._do(Dump(peer.number))
         self._dismiss()
 

@@ -19,6 +19,10 @@ class Circumstances:
     stopping: bool = False
     crowded_out: bool = False
     """Whether the OOM killer took one of its processes while other tests of the run were on the host."""
+    ruined: bool = False
+    """Whether it met a fault that ruins a context."""
+    faults_are_shared: bool = False
+    """Whether that fault may be another process's, as under MPS."""
 
 
 class When(enum.Enum):
@@ -51,6 +55,8 @@ class RetryPolicy:
         self._given_room: set[Key] = set()
         self._given_the_host: set[Key] = set()
         self._excused: set[Key] = set()
+        self._suspects: list[Key] = []
+        self._has_a_culprit = False
 
     def rule(self, job: Job, verdict: Verdict, around: Circumstances) -> Verdict | Again:
         """A test is excused for its device or its worker only once: it may be what breaks them."""
@@ -61,6 +67,11 @@ class RetryPolicy:
             return Again(job, When.AT_ONCE, around.excuse, self._standing(key) if key in self._failures else None)
         if failed:
             self._failures[key] = verdict
+        if failed and around.ruined and around.faults_are_shared and key not in self._suspects:
+            self._suspects.append(key)
+            alone = replace(job, need=replace(job.need, exclusive=True, deferred=False))
+            return Again(alone, When.ALONE, "under MPS, the fault may be a neighbour's", self._standing(key))
+        self._has_a_culprit |= around.ruined
         if failed and around.crowded_out and key not in self._given_the_host:
             self._given_room.add(key)
             self._given_the_host.add(key)
@@ -77,6 +88,13 @@ class RetryPolicy:
         del self._tries[key]
         self._failures.pop(key, None)
         return standing
+
+    def unexplained(self) -> str | None:
+        """A fault that no test repeats alone must still fail the run."""
+        if self._has_a_culprit or not self._suspects:
+            return None
+        tests = ", ".join(map(str, self._suspects))
+        return f"a device fault struck {tests}. Under MPS it may be any process's, and none of these faults alone"
 
     def _standing(self, key: Key) -> Verdict:
         """Only a try that succeeds clears a failure. All other tries are the verdict's attempts."""

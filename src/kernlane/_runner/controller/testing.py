@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from kernlane._devices.backends import backend_of
 from kernlane._devices.device import Device, Need
 from kernlane._model.causes import Cause, cause_of_abort
 from kernlane._model.errors import ExitCode
@@ -77,6 +78,8 @@ class TestPass(Pass):
         if not jobs and (jobs := self._rechecks.next(elapsed)):
             log.info("%s is rechecked, after %d tests of its file", jobs[-1].key, len(jobs) - 1)
             jobs = self._reruns.together([replace(job, repeats=True) for job in jobs])
+        if not jobs and (problem := self._policy.unexplained()):
+            self._do(Stop(ExitCode.TESTS_FAILED, problem))
         self.scheduler.add(jobs)
         return bool(jobs)
 
@@ -107,7 +110,7 @@ class TestPass(Pass):
             worker.running.excuse = "its device is broken"
         elif finished.cause is Cause.NOT_COLLECTED and worker.is_early:
             worker.running.excuse = "an early worker did not collect it"
-        worker.running.lost_a_process = finished.lost_a_child
+        worker.running.lost_a_process, worker.running.met_a_fault = finished.lost_a_child, finished.met_a_fault
         self._conclude(worker, finished.verdict, finished.cause, now)
 
     def fixture_failed(self, worker: Worker, failure: messages.FixtureFailed) -> None:
@@ -182,6 +185,9 @@ class TestPass(Pass):
         else:
             crowded_out = attempt.lost_a_process and attempt.had_neighbours
             around = Circumstances(cause, worker.has_shared, attempt.excuse, self.is_stopping, crowded_out)
+            if attempt.met_a_fault or (crash and cause is Cause.DEVICE_ERROR):
+                is_shared = worker.has_shared and any(backend_of(device).shares_faults() for device in worker.pin)
+                around = replace(around, ruined=True, faults_are_shared=is_shared)
             ruling = self._policy.rule(job, verdict, around)
         standing = ruling.meanwhile if isinstance(ruling, Again) else ruling
         earlier = self._unsettled.pop(job.key, None)

@@ -7,6 +7,8 @@ from kernlane._os.processes import describe_exit
 from kernlane._sanitize.reports import report_in
 from kernlane._util.text import clip
 
+OUT_OF_TIME = "was still running when the time limit ran out"
+
 
 @dataclass(frozen=True)
 class CrashReport:

@@ -232,6 +232,7 @@ class Finished:
     peak_on_host: int = 0
     """How far host memory grew, as far as the worker can tell by itself."""
     kept_on_host: int = 0
+    met_a_fault: bool = False
     lost_a_child: bool = False
     """Whether the test seems to have failed because the OOM killer took one of its processes."""
 

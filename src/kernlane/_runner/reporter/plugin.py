@@ -22,7 +22,13 @@ from kernlane._runner.protocol.limits import Limits
 from kernlane._runner.protocol.link import Link
 from kernlane._runner.reporter.progress import showing_progress
 from kernlane._runner.reporter.replay import Replay
-from kernlane._runner.reporter.session import informs_only, keep_pytest_cov_out, own_workers, run_pytest
+from kernlane._runner.reporter.session import (
+    NEED_ONE_PROCESS,
+    informs_only,
+    keep_pytest_cov_out,
+    own_workers,
+    run_pytest,
+)
 from kernlane._runner.template.collection import Collection
 from kernlane._runner.template.collector import Collector
 from kernlane._runner.worker.forked import Heritage, open_writers
@@ -32,8 +38,6 @@ from kernlane._util.garbage import few_full_collections
 from kernlane._util.text import plural, say
 
 __tracebackhide__ = True
-
-_NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
 
 
 def report(link: Link, forks: socket.socket) -> NoReturn:
@@ -84,9 +88,9 @@ class _Reporter:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        for name, flag in _NEED_ONE_PROCESS.items():
+        for name, flag in NEED_ONE_PROCESS.items():
             if getattr(config.option, name, False):
-                raise UsageError(f"{flag} needs the tests in one process. Add --workers 0.")
+                raise UsageError(f"{flag} needs the tests in one process. Drop --workers.")
         _compat.leave_distributing_to_the_pool(config)
         return (yield)
 

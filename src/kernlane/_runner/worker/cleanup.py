@@ -36,7 +36,8 @@ class Cleanup:
         """`finished`, with the state that the test has left this worker in."""
         ruined = bool(self._guard.sticky_error())
         never_started = finished.cause is Cause.DEVICE_ERROR and not self._guard.has_context()
-        if (ruined or never_started) and (broken := self._broken_device()):
+        finished = replace(finished, met_a_fault=ruined or never_started)
+        if finished.met_a_fault and (broken := self._broken_device()):
             return replace(finished, retiring=True, is_ruined=True, broken_device=broken)
         if self._left_processes(test, need) or ruined:  # Its keeper ends them, and holds the lease until they are gone.
             return replace(finished, retiring=True, is_ruined=ruined)

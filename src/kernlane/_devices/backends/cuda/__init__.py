@@ -42,6 +42,10 @@ class CudaBackend(Backend):
     def driver(self, *, only_if_loaded: bool = False) -> CudaDriver | None:
         return CudaDriver.load(only_if_loaded=only_if_loaded)
 
+    def shares_faults(self) -> bool:
+        """Under MPS. A client finds the daemon by this pipe."""
+        return os.access(Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY") or "/tmp/nvidia-mps", "control"), os.F_OK)
+
     def has_context(self, pid: int) -> bool:
         """A context maps this device file. A process that only started CUDA does not, and nor does a fork."""
         return b"/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_bytes()

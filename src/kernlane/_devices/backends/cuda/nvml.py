@@ -14,6 +14,7 @@ from kernlane._devices.confinement import hides_on_purpose
 from kernlane._devices.device import Device, Pin
 from kernlane._model.errors import MissingError
 from kernlane._model.units import MIB
+from kernlane._os import host
 from kernlane._os.log import log
 from kernlane._util.text import plural
 
@@ -62,8 +63,8 @@ def visible_gpus(env: Mapping[str, str]) -> Pin:
     with _driver():
         if not (count := pynvml.nvmlDeviceGetCount()):
             raise AbsentError(f"the NVIDIA driver lists no GPU. {_FIX}")
-        first = pynvml.nvmlDeviceGetHandleByIndex(0)
-        plain = count == 1 and not _has_mig(first) and setting in (None, "0", pynvml.nvmlDeviceGetUUID(first))
+        first = pynvml.nvmlDeviceGetHandleByIndex(0) if count == 1 else None  # Of several, it may be off limits.
+        plain = first and not _has_mig(first) and setting in (None, "0", pynvml.nvmlDeviceGetUUID(first))
         # CUDA's order is not NVML's, and its reading of the variable has many corners, so it is asked itself.
         handles = [first] if plain else [_handle_of(uuid) for uuid in probes.visible_uuids(env)]
         if not handles:
@@ -126,12 +127,17 @@ def _memory(handle: Any) -> Any:
     return pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
 
 
+def _usable_memory(handle: Any) -> int:
+    try:
+        return int((memory := _memory(handle)).total - memory.reserved)
+    except pynvml.NVMLError_NotSupported:  # As on DGX Spark and Jetson, whose GPUs use the host's memory.
+        return host.total_memory()
+
+
 def _describe(index: int, handle: Any) -> Device:
-    memory, uuid, model = _memory(handle), pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+    memory, uuid, model = _usable_memory(handle), pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
     alone = _mode(handle) == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
-    device = Device(
-        "cuda", str(index), uuid, model, memory.total - memory.reserved, _CONTEXT, selector=uuid, one_process=alone
-    )
+    device = Device("cuda", str(index), uuid, model, memory, _CONTEXT, selector=uuid, one_process=alone)
     # NVML may not tell these. Without them the device still serves, but is not taken to run any `requires`.
     try:
         mig = uuid.startswith("MIG-")

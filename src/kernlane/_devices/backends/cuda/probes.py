@@ -17,8 +17,8 @@ BROKEN_DRIVER = (
 )
 
 _CHECKS = 3
-# Out of memory, or held in exclusive-process mode, which says nothing of the device's health.
-_BUSY = (2, 46)
+# Out of memory, held in exclusive-process mode, or MPS is recovering. None says anything of the device's health.
+_BUSY = (2, 46, 807)
 # What cuInit says when CUDA_VISIBLE_DEVICES leaves no device, or names one twice.
 _NONE_VISIBLE = (100, 101)
 
