@@ -57,6 +57,7 @@ def test_a_real_run(project, page):
     expect(page.locator("h1")).to_have_text("1 failed, 1 passed")
     expect(page.locator("#slowest li").first).to_contain_text("test_slow")
     expect(page.locator("#split p")).to_have_text(re.compile("start-up.*compiling.*tuning.*running.*waiting"))
+    expect(page.locator("#legend")).to_contain_text("collecting")
     page.locator("#tests summary").first.click()
     expect(page.locator("#tests pre")).to_contain_text(["kernlane run test_a.py::test_bad", "expected", MARKUP])
     page.get_by_role("button", name="1 passed").click()
@@ -109,6 +110,19 @@ def test_the_timeline_shows_each_kind_and_leads_to_its_test(page, tmp_path):
     expect(page.locator("#tests pre")).to_have_text(["its text"])
     expect(page.locator("#notes li")).to_have_text([MARKUP])
     assert page.locator("img").count() == 0
+
+
+def test_failures_are_grouped_and_the_timeline_begins_with_the_build(page, tmp_path):
+    spans, long_name = (Span("running", 8, 10, "gw0"),), "test_" + "long_" * 60
+    alike = [Verdict(f"{long_name}{n}", Outcome.FAILED, f"ValueError: {n} {MARKUP}", 2, spans=spans) for n in range(3)]
+    tests = (Verdict("odd", Outcome.FAILED, "KeyError: x"), *alike)
+    show(page, tmp_path, Results(1, tests, seconds=10, phases=(("building", 0, 5), ("collecting", 5, 8))))
+    expect(page.locator("#causes li")).to_have_text([f"3 tests ValueError: 0 {MARKUP}", "1 test KeyError: x"])
+    page.get_by_role("button", name="3 tests").click()
+    expect(page.locator("#tests summary")).to_have_count(3)
+    assert page.locator("#slowest li").first.evaluate("item => item.scrollWidth <= item.clientWidth")
+    built = page.locator("canvas").evaluate("canvas => [...canvas.getContext('2d').getImageData(140, 28, 1, 1).data]")
+    expect(page.locator("#legend .swatch").first).to_have_css("background-color", "rgb({}, {}, {})".format(*built))
 
 
 def test_20000_tests_make_only_a_page_of_rows(page, tmp_path):
