@@ -45,7 +45,7 @@ PACKAGE = {
         def never_called():
             return 0
     ''',
-    "constants": "BASE = 1\nFACTOR = BASE + 1\nLIMIT = 9\nWIDTH = 4\nHEIGHT = 5\nDEPTH = 6",
+    "constants": "BASE = 1\nFACTOR = BASE + 1\nLIMIT = 9\nWIDTH = 4\nHEIGHT = 5\nDEPTH = 6\ndef update():\n    pass",
     "sources": "def first():\n    return 1\ndef second():\n    return 2",
     "stars": "STARRED = 3",
     "classes": """
@@ -189,6 +189,13 @@ PACKAGE = {
         @register("relu")
         def relu():
             return 2
+        __all__ = []
+        def export(function):
+            if function.__name__ not in __all__:
+                __all__.append(function.__name__)
+        def handed():
+            return 4
+        export(handed)
         def spare():
             return 3
     """,
@@ -231,6 +238,8 @@ PACKAGE = {
 }
 BODIES = {
     "double": "pkg.double(1)",
+    "exports": "pkg.plugins.handed()",
+    "update": "pkg.constants.update()",
     "halve": "pkg.halve(1)",
     "true": "pkg.basic.either(True)",
     "false": "pkg.basic.either(False)",
@@ -387,6 +396,7 @@ EDITS = {
     "a new effect in a function": (STARTUP, "    return [1, 2]", "    os.chdir('/')\n    return [1, 2]", EVERY),
     "a new effect": (CONSTANTS, APPEND, "import os\nos.environ['A'] = '1'", EVERY),
     "a registered function": (PLUGINS, "return 1", "return 0", "gelu"),
+    "a function that is handed on": (PLUGINS, "return 4", "return 0", "exports"),
     "a new registration": (PLUGINS, "def spare", '@register("gelu")\ndef spare', "gelu relu"),
     "the order of registrations": (PLUGINS, GELU + RELU, RELU + GELU, "gelu relu"),
     "a registration with a library": (BASIC, APPEND, "@functools.x.register\ndef new(): pass", EVERY),

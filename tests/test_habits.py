@@ -23,7 +23,7 @@ from kernlane._state.journal import JournalState
         (["-xvvs", "tests"], ("-x", "-v", "-v", "-s")),
         (
             ["tests", "-q", "--lf", "--pdb", "-kfast", "--", "--tb=short"],
-            ("-q", "--lf", "--pdb", "-k", "fast", "--tb=short"),
+            ("--tb=short", "-q", "--lf", "--pdb", "-k", "fast"),
         ),
     ],
 )

@@ -212,7 +212,7 @@ def parse_bench(args: Sequence[str]) -> BenchRequest:
 def _fields_from(command: str, args: Sequence[str]) -> dict[str, Any]:
     ours, after_the_dashes = split_at_dashes(args)
     options = vars(parser_for(command).parse(ours))
-    options["pytest_args"] = [*options.pop("for_pytest", ()), *after_the_dashes]
+    options["pytest_args"] = [*after_the_dashes, *options.pop("for_pytest", ())]  # A user's -m wins over a lane's.
     return {name: tuple(each) if isinstance(each, list) else each for name, each in options.items()}
 
 

@@ -52,7 +52,7 @@ def describe_savings(results: Results) -> list[str]:
         f"{plural(count, 'test')} left out by {cause}{gains.get(cause, '')}"
         for cause, count in results.left_out.items()
     ]
-    if (saved := results.seconds_saved) is not None:
+    if (saved := results.seconds_saved) and round(saved, 1):
         lines.append(
             f"{abs(saved):.1f} s of test time {'saved' if saved >= 0 else 'lost'} against the last full-size run"
         )

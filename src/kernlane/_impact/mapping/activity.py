@@ -64,7 +64,8 @@ class Activity:
                     return True
                 if function not in self.ran and _ONLY_LABEL.isdisjoint(chain):
                     return True
-        return any(each.remembers for each in self._names.functions(function))
+        is_all_traced = function in self.at_import and function not in self.in_tests
+        return not is_all_traced and any(each.remembers for each in self._names.functions(function))
 
     def is_on_one_line(self, function: Node) -> bool:
         return any(each.has_a_body_in_its_head for each in self._names.statements(function))

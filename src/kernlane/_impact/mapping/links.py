@@ -89,11 +89,12 @@ class Links:
         found = self._names.in_step(*place)
         wrappers = (each for call in step.calls for node in found.get(call, ()) for each in self._names.functions(node))
         wraps = any(hides_calls(call[-1]) for call in step.calls) or any(each.remembers for each in wrappers)
+        wraps &= not (is_a_head or step.commands)
         yield from self.named_by(place)
         for chain, nodes in found.items():
             is_called = chain in step.calls
             for node in nodes:
-                if wraps and not is_a_head and not is_called:
+                if wraps and not is_called:
                     yield self.whole(node)
                 elif self._names.is_a_class(node) and is_called:
                     yield node.its(Part.STATE)

@@ -62,6 +62,8 @@ class Names:
         """What each chain of a step of `owner` stands for. The empty chain has what the step uses in other ways."""
         if step not in self._in_steps:
             found = {chain: self._in_scope(owner, chain, step, function) for chain in step.chains | step.stores}
+            for chain in step.stores - step.chains:  # As in `module.update()`, which is no use of the whole module.
+                found[chain] = frozenset(node for node in found[chain] if node.name != EXPOSED)
             self._in_steps[step] = found | {(): frozenset(self._signs(owner.file, step))}
         return self._in_steps[step]
 

@@ -137,13 +137,16 @@ def _take_place(step: Step, node: ast.AST, *, is_changed: bool) -> list[ast.AST]
 
 
 def _take_call(step: Step, call: ast.Call) -> list[ast.AST]:
-    step.calls.update(filter(None, [chain_of(called := call.func)]))
-    if isinstance(called, ast.Attribute) and (called.attr in _MUTATORS or "regist" in called.attr):
-        step.attributes.add(called.attr)
-        if called.attr != "setdefault" and isinstance(called.value, ast.Attribute | ast.Subscript):
-            return _take_place(step, called.value, is_changed=True)
-        step.stores.update(filter(None, [chain_of(called.value)]))
-    return [called]
+    """Gives what is left to take of the callee."""
+    chain = chain_of(called := call.func)
+    step.calls.update(filter(None, [chain]))
+    if not (isinstance(called, ast.Attribute) and (called.attr in _MUTATORS or "regist" in called.attr)):
+        return [called]
+    step.stores.update(filter(None, [chain_of(called.value)]))
+    was_read, rest = chain in step.reads, _take_place(step, called, is_changed=False)
+    if not was_read and called.attr != "setdefault":
+        step.reads.discard(chain)
+    return rest
 
 
 def _take_other(step: Step, node: ast.AST) -> None:
