@@ -12,6 +12,7 @@ from kernlane._impact.source.functions import decorators_of
 from kernlane._impact.source.includes import is_c_like
 from kernlane._impact.source.modules import LIBRARY, Modules, stem_of
 from kernlane._impact.source.outline import CHECKS, EFFECTS, Outline, Statement
+from kernlane._impact.source.steps import Def
 from kernlane._selection.examples import is_test
 
 Before = bytes | Mapping[str, str] | None
@@ -98,16 +99,16 @@ class Edits:
 
     def _take_order(self, file: str, outline: Outline, keys: Collection[str]) -> None:
         """It is the order of the entries in any registry that they fill."""
-        moved = [outline] * (DEFINITIONS_ORDER in keys)
+        definitions = (each for each in outline.statements if isinstance(each.node, Def | ast.ClassDef))
+        moved = [(each, outline) for each in definitions if DEFINITIONS_ORDER in keys]
         for module in self._map.imports.get(file, ()) if IMPORTS_ORDER in keys else ():
             path = self._root / module
             if not module.endswith("__init__.py") and path.is_file() and (other := _version(path.read_bytes())):
-                moved.append(other.outline)
+                moved += ((each, other.outline) for each in other.outline.statements)
                 if EFFECTS in other.outline.by_name:
                     self._mark(Node(module, EFFECTS), f"the order of the imports in {file}")
-        for each in moved:
-            for node in (node for statement in each.statements for node in _calls_in(statement, each)):
-                self._mark(node, f"the order of {file}")
+        for node in (node for statement, home in moved for node in _calls_in(statement, home)):
+            self._mark(node, f"the order of {file}")
 
     def _entries_of(self, statement: Statement, outline: Outline, file: str) -> Iterator[Node]:
         """``@convert.register`` changes ``convert``. If that is a library's, any test may feel it."""
