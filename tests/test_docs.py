@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -20,7 +21,10 @@ from kernlane._model.results import Outcome, Results, Verdict
 from samples import TIMED
 
 SOURCE = REPOSITORY / "src" / "kernlane"
-PAGES = {page: page.read_text() for page in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")))}
+README, TUTORIAL = REPOSITORY / "README.md", REPOSITORY / "docs/tutorial.md"
+PAGES = {
+    page: page.read_text() for page in (README, REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md")))
+}
 REFERENCE = PAGES[REPOSITORY / "docs/reference.md"]
 FLAGS = {command: set(re.findall(r"--[a-z-]+", parser_for(command).format_help())) - {"--help"} for command in COMMANDS}
 # These need GPUs or a cluster, so their flags are only parsed. Other tests run such commands on stand-ins.
@@ -29,6 +33,12 @@ ONLY_PARSED = ("kernlane slurm", "--devices cuda", "--compile-only", "--memory 3
 
 def blocks(language, text=None):
     return re.findall(rf"^```{language}\n(.*?)^```", text or "".join(PAGES.values()), re.MULTILINE | re.DOTALL)
+
+
+def files_on(page):
+    """The code blocks whose first line is a comment with their path."""
+    found = (re.match(r"(?:#|//) ([\w/]+\.\w+)\n", code) for code in blocks("(?:python|cpp|cmake)", PAGES[page]))
+    return {match[1]: match.string for match in found if match}
 
 
 def keys(settings):
@@ -89,11 +99,16 @@ def test_links_lead_somewhere():
             assert not anchor or anchor in anchors, f"{page.name} links to {target}#{anchor}"
 
 
+def test_the_readme_lists_every_page():
+    index = PAGES[README].partition("## Manual")[2]
+    assert [page.name for page in PAGES if page != README and f"({page.relative_to(REPOSITORY)})" not in index] == []
+
+
 def test_the_settings_load_and_the_code_compiles(tmp_path):
     for settings in blocks("toml"):
         (tmp_path / "pyproject.toml").write_text(settings)
         assert project_at(tmp_path).settings != Settings()
-    assert all(yaml.safe_load(text)["version"] for text in blocks("yaml"))
+    assert all(yaml.safe_load(text).keys() & {"version", "stages"} for text in blocks("yaml"))
     assert all(compile(re.sub(r"^@.*\n\Z", "", code, flags=re.M), "docs", "exec") for code in blocks("python"))
 
 
@@ -116,17 +131,49 @@ def test_the_first_example_of_writing_tests_passes(project):
 
 def commands(text):
     lines = (line.partition("  #")[0].strip() for block in blocks("sh", text) for line in block.splitlines())
-    return [line for line in lines if re.match(r"(for .* do )?kernlane |nox -s examples", line)]
+    return [line for line in lines if re.match(r"(for .* do )?kernlane |nox -s (examples|coverage)", line)]
 
 
 def test_every_command_in_a_block_has_the_flags_that_it_is_given():
     """The small size runs only the README's commands."""
-    for command, words in re.findall(r"kernlane (\w+)(.*)", "\n".join(commands("".join(PAGES.values())))):
+    lines = [*commands("".join(PAGES.values())), *blocks("yaml")]
+    for command, words in re.findall(r"kernlane (\w+)(.*)", "\n".join(lines)):
         known = FLAGS[command] | (FLAGS["run"] if command == "repro" else set())
         assert set(re.findall(r"--[a-z-]+", words.partition("-- ")[0])) <= known, words
 
 
-RUN_AT_THIS_SIZE = list(PAGES) if kernlane.size() == "full" else [REPOSITORY / "README.md"]
+def shell_in(project):
+    """Gives a function that runs a line, in which `kernlane` and `nox` are this Python's and install nothing."""
+    programs = project.root.parent / "bin"
+    programs.mkdir()
+    for name, words in {"kernlane": "kernlane", "nox": "nox --no-venv"}.items():
+        (programs / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" -m {words} "$@"')
+        (programs / name).chmod(0o755)
+    env = {**project.env, "PATH": f"{programs}:{project.env['PATH']}", "GIT_CONFIG_GLOBAL": os.devnull}
+    env |= {"GIT_AUTHOR_NAME": "Tests", "GIT_COMMITTER_NAME": "Tests", "EMAIL": "tests@localhost"}
+
+    def run(line, code=0):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(["bash", "-ec", line], cwd=project.root, env=env, text=True, **streams)
+        assert done.returncode == code, f"{line}\n{done.stdout}"
+        return done.stdout
+
+    return run
+
+
+@pytest.mark.skipif(kernlane.size() == "small", reason="the small size runs only the README's commands")
+def test_the_tutorial_prints_what_it_shows(project):
+    (project.root / "pyproject.toml").unlink()
+    project.write(files_on(TUTORIAL))
+    run = shell_in(project)
+    _installing, *steps = blocks("sh", PAGES[TUTORIAL])
+    for step, shown in zip(steps, blocks("text", PAGES[TUTORIAL]), strict=True):
+        output = "".join(run(line, int(line.endswith("# exits 1"))) for line in step.splitlines())
+        steady = re.findall(r"^kernlane: (?:look first|to reproduce|wrote|chosen|coverage: Python).*", shown, re.M)
+        assert [line for line in steady if line not in output] == [], output
+
+
+RUN_AT_THIS_SIZE = [page for page in PAGES if page != TUTORIAL] if kernlane.size() == "full" else [README]
 
 
 @pytest.mark.parametrize("page", [page for page in RUN_AT_THIS_SIZE if commands(PAGES[page])], ids=lambda p: p.stem)
@@ -136,10 +183,12 @@ def test_the_commands_run(project, page):
         dict.fromkeys(("tests/test_gemm.py", "examples/gemm/test_a.py", "examples/normalization/test_b.py"), test)
     )
     project.write(TIMED, noxfile='from kernlane.nox import lane\nlane("examples", paths=["examples"])')
-    project.write({"bin/kernlane": f'#!/bin/sh\nexec "{sys.executable}" -m kernlane "$@"'})
-    project.write({"bin/nox": f'#!/bin/sh\nexec "{sys.executable}" -m nox "$@"'})
-    for program in (project.root / "bin").iterdir():
-        program.chmod(0o755)
+    if page.stem == "multi-process":
+        pytest.importorskip("torch")
+        project.write(files_on(page))
+    if page.stem == "adopting":  # Its lanes are those that `init` writes.
+        (project.root / "noxfile.py").unlink()
+    run = shell_in(project)
     project.configure('[tool.kernlane.coverage]\nsources = ["src"]')
     project.commit()
     project.git("update-ref", "refs/remotes/origin/main", "HEAD")
@@ -155,6 +204,4 @@ def test_the_commands_run(project, page):
             _, command, *words = shlex.split(line)
             parser_for(command).parse(split_at_dashes(words)[0])
         else:
-            env = {**project.env, "PATH": f"{project.root / 'bin'}:{project.env['PATH']}"}
-            done = subprocess.run(["bash", "-ec", line], cwd=project.root, env=env, capture_output=True, text=True)
-            assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+            run(line)
