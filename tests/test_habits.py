@@ -36,7 +36,7 @@ def test_pdb_picks_one_process_and_a_breakpoint_in_a_worker_says_so(project):
     project.write(test_a="def test_stops():\n    secret = 41\n    breakpoint()\ndef test_after(): print('captured')")
     run = project.run().expect(1, "Run this test with --pdb", "1 passed")
     assert "captured" not in run.output
-    command = [sys.executable, "-m", "kernlane", "run", "--pdb", "-k", "stops"]
+    command = [sys.executable, "-m", "kernlane", "run", "--pdb", "-k", "stops", "--timeout", "9"]
     done = subprocess.run(
         command, cwd=project.root, env=project.env, input="p secret + 1\nc\n", capture_output=True, text=True
     )

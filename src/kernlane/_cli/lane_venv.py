@@ -37,6 +37,8 @@ def shared_python(
         return Path(sys.executable)
     python, stamp = folder / "bin" / "python", folder / "kernlane-requirements.json"
     folder.parent.mkdir(exist_ok=True)
+    if not (ignored := folder.with_name(".gitignore")).exists():  # For the lock's file.
+        write_atomically(ignored, "*\n")
     with locked(folder.parent, waiting=f"waiting for another lane to set up {folder}"):
         had = json.loads(stamp.read_text()) if stamp.exists() else {}
         if not _is_usable(folder, had, base):

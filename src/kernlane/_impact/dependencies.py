@@ -96,16 +96,21 @@ def read_maps(folder: Path) -> dict[str, DependencyMap]:
 
 
 def store_maps(folder: Path, maps: Mapping[str, DependencyMap]) -> None:
+    """In a folder that runs share."""
     with locked(folder):
-        try:
-            stored = read_maps(folder)
-        except UnreadableMap as error:
-            log.info("the dependency map is replaced, since %s", error)
-            stored = {}
-        for setting, new in maps.items():  # The newest comes last.
-            stored[setting] = stored.pop(setting) | new if setting in stored else new
-        text = json.dumps({"version": VERSION, "maps": stored}, default=_fields, separators=(",", ":"))
-        write_atomically(folder / FILE_NAME, text)
+        add_maps(folder, maps)
+
+
+def add_maps(folder: Path, maps: Mapping[str, DependencyMap]) -> None:
+    try:
+        stored = read_maps(folder)
+    except UnreadableMap as error:
+        log.info("the dependency map is replaced, since %s", error)
+        stored = {}
+    for setting, new in maps.items():  # The newest comes last.
+        stored[setting] = stored.pop(setting) | new if setting in stored else new
+    text = json.dumps({"version": VERSION, "maps": stored}, default=_fields, separators=(",", ":"))
+    write_atomically(folder / FILE_NAME, text)
 
 
 def digest_files(root: Path, names: Iterable[str]) -> dict[str, str]:

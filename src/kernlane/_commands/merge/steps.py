@@ -16,7 +16,7 @@ from kernlane._commands.merge.verdict import (
     missed_only_its_gate,
 )
 from kernlane._config.settings import Project
-from kernlane._impact.dependencies import UnreadableMap, read_maps, store_maps
+from kernlane._impact.dependencies import UnreadableMap, add_maps, read_maps, store_maps
 from kernlane._model.errors import ExitCode, UsageError
 from kernlane._model.flags import Trait
 from kernlane._model.request import given_in, workload
@@ -109,8 +109,9 @@ def _learn(project: Project, runs: Runs, out: Path) -> list[str]:
             size = workload(run.size, run.origin.flags)
             verdicts[run.origin.model, size, sampled, failed_beyond_its_tests(run)] += run.tests
         try:
-            for place in (project.state, out) if (maps := read_maps(source)) else ():
-                store_maps(place, maps)
+            if maps := read_maps(source):
+                store_maps(project.state, maps)
+                add_maps(out, maps)
         except UnreadableMap as error:
             notes.append(f"a dependency map is left out: {error}")
     for (model, size, sampled, failed_itself), tests in verdicts.items():

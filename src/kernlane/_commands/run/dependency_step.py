@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernlane._coverage.measurement import Measurement
-from kernlane._impact.dependencies import DependencyMap, Snapshot, digest_files, store_maps
+from kernlane._impact.dependencies import DependencyMap, Snapshot, add_maps, digest_files, store_maps
 from kernlane._impact.graph import Graph
 from kernlane._impact.nodes import as_it_ran
 from kernlane._model.flags import Trait
@@ -39,7 +39,7 @@ class DependencyStep:
         except Exception as error:  # The tests' verdicts stand, and an earlier map still serves.
             log.exception("the dependency map could not be made")
             return f"there is no new dependency map for --changed: {error}. {FILE_NAME} has the details"
-        store_maps(out, maps)
+        add_maps(out, maps)
         if not plan.request.shard:
             store_maps(plan.project.state, maps)
         log.info("making the dependency map took %.1f s", time.monotonic() - began)

@@ -23,7 +23,7 @@ from kernlane._runner.protocol.link import Link
 from kernlane._runner.reporter.progress import showing_progress
 from kernlane._runner.reporter.replay import Replay
 from kernlane._runner.reporter.session import (
-    NEED_ONE_PROCESS,
+    debugging_flags,
     informs_only,
     keep_pytest_cov_out,
     own_workers,
@@ -88,9 +88,8 @@ class _Reporter:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
-        for name, flag in NEED_ONE_PROCESS.items():
-            if getattr(config.option, name, False):
-                raise UsageError(f"{flag} needs the tests in one process. Drop --workers.")
+        if flags := debugging_flags(config):
+            raise UsageError(f"{flags[0]} needs the tests in one process. Drop --workers.")
         _compat.leave_distributing_to_the_pool(config)
         return (yield)
 

@@ -11,7 +11,7 @@ from kernlane._os.machine import as_expected
 from kernlane._plan import Plan
 from kernlane._state.journal import Journal
 
-NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
+_NEED_ONE_PROCESS = {"usepdb": "--pdb", "trace": "--trace", "setupshow": "--setup-show"}
 _RUN_NO_TEST = (
     "help",
     "version",
@@ -42,11 +42,15 @@ def informs_only(config: pytest.Config) -> bool:
     return any(getattr(_compat.early_options(config), name, False) for name in _RUN_NO_TEST)
 
 
+def debugging_flags(config: pytest.Config) -> list[str]:
+    """Those given that need the tests in one process."""
+    return [flag for name, flag in _NEED_ONE_PROCESS.items() if getattr(_compat.early_options(config), name, False)]
+
+
 def own_workers(plan: Plan, config: pytest.Config) -> int | None:
     """The number that ``--workers``, a flag such as ``--pdb``, or the suite's own ``-n`` has chosen, if any has."""
     options = _compat.early_options(config)
-    debugs = any(getattr(options, name, False) for name in NEED_ONE_PROCESS)
-    choices = (plan.request.workers, 0 if debugs else None, getattr(options, "numprocesses", None))
+    choices = (plan.request.workers, 0 if debugging_flags(config) else None, getattr(options, "numprocesses", None))
     return next((choice for choice in choices if isinstance(choice, int)), None)
 
 

@@ -26,8 +26,17 @@ from kernlane._plugin.selection.marker import declaration_of
 from kernlane._plugin.verdicts import RERUN, judge_collection, judge_test, tries_in
 from kernlane._runner.controller.max_workers import default_workers
 from kernlane._runner.reporter.progress import showing_progress
-from kernlane._runner.reporter.session import informs_only, keep_pytest_cov_out, own_workers, run_pytest
+from kernlane._runner.reporter.session import (
+    debugging_flags,
+    informs_only,
+    keep_pytest_cov_out,
+    own_workers,
+    run_pytest,
+)
 from kernlane._state.journal import Journal
+
+_IDLE_IN_A_DEBUGGER = ("--timeout", "--collect")
+"""A failure's command may have these, and must still work with ``--pdb`` added."""
 
 
 def run_unpooled(plan: Plan) -> None:
@@ -58,8 +67,12 @@ class _Chooser:
         plan, cpus = self._plan, host.cpu_count()
         if (workers := own_workers(plan, config)) is None:
             workers = default_workers(plan.devices, cpus, host.memory_available(), os.environ)
-        if flags := plan.request.pool_flags:
-            raise UsageError(f"{flags[0]} needs the pool, and the suite's own -n 0 turns it off. Add --workers N.")
+        debugging = debugging_flags(config)
+        if flags := [each for each in plan.request.pool_flags if not (debugging and each in _IDLE_IN_A_DEBUGGER)]:
+            cause, remedy = (
+                (debugging[0], "Drop one of the two") if debugging else ("the suite's own -n 0", "Add --workers N")
+            )
+            raise UsageError(f"{flags[0]} needs the pool, and {cause} turns it off. {remedy}.")
         if workers > 1 and any(device.one_process for device in plan.devices):
             raise UsageError("these devices serve one process each, and xdist can't pin its workers. Use the pool.")
         if plan.request.coverage:

@@ -121,7 +121,9 @@ class Serving:
     def pytest_enter_pdb(self, config: pytest.Config) -> None:
         if capture := config.pluginmanager.get_plugin("capturemanager"):
             capture.resume()  # pytest has just suspended it for the debugger.
-        pytest.fail("A worker has no terminal for the debugger. Run this test with --pdb, or with --workers 0.")
+        pytest.fail(
+            "A worker has no terminal for the debugger. Run this test with --pdb, or with --workers 0.", pytrace=False
+        )
 
     def _tear_down(self, guess: pytest.Item | None) -> None:
         """Learns the next test only now, and so tears down exactly the shared fixtures that it won't use."""
