@@ -35,7 +35,7 @@ class Links:
         for node in queue:
             if node not in graph:
                 graph[node] = {*self._needs(node), *self.observed.get(node, ())} - {node}
-                queue += graph[node] - graph.keys()
+                queue += (each for each in graph[node] if each not in graph)
         return graph
 
     def named_by(self, place: Place) -> Iterator[Node]:

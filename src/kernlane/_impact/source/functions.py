@@ -20,13 +20,26 @@ def hides_calls(name: str) -> bool:
 class Function:
     def __init__(self, node: Def) -> None:
         self.node = node
-        self.steps = list(steps_in(node.body))
-        self.imports: dict[str, list[Import]] = defaultdict(list)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return list(steps_in(self.node.body))
+
+    @cached_property
+    def imports(self) -> dict[str, list[Import]]:
+        imports = defaultdict(list)
         for name, source in (each for step in self.steps for each in step.imports):
-            self.imports[name].append(source)
-        self.bound = step_of([node.args]).bound.union(*(step.bound for step in self.steps))
+            imports[name].append(source)
+        return dict(imports)
+
+    @cached_property
+    def bound(self) -> set[str]:
         """The names of all its scopes."""
-        self.locals = _locals(node)
+        return step_of([self.node.args]).bound.union(*(step.bound for step in self.steps))
+
+    @cached_property
+    def locals(self) -> set[str]:
+        return _locals(self.node)
 
     @cached_property
     def stores(self) -> set[Chain]:
