@@ -25,8 +25,8 @@ def test_on_nfs_a_run_leaves_another_nodes_folder_alone(tmp_path, monkeypatch):
             flock(descriptor, mode)
 
     monkeypatch.setattr(fcntl, "flock", as_on_nfs)
-    (abandoned := tmp_path / "run-abandoned").mkdir()
-    with files.scratch_folder(tmp_path) as first, files.scratch_folder(tmp_path) as second:
+    (abandoned := tmp_path / "runs/run-abandoned").mkdir(parents=True)
+    with files.scratch_folder(abandoned.parent) as first, files.scratch_folder(abandoned.parent) as second:
         assert (first.is_dir(), files.in_use(first), abandoned.exists()) == (True, True, False)
     assert not first.exists()
     assert not second.exists()

@@ -11,7 +11,7 @@ from kernlane._build.sources import NATIVE, own_files
 from kernlane._build.stage import Stage
 from kernlane._config.settings import Project
 from kernlane._jits.libraries import JITS
-from kernlane._os.files import in_use, locked, remove
+from kernlane._os.files import in_use, locked, locked_on_this_host, remove
 from kernlane._os.log import log
 
 FOLDER = "jit"
@@ -62,7 +62,7 @@ def _claimed(home: Path, stamp: str) -> Iterator[Path]:
     cache = home / f"kernlane-{stamp}"
     home.mkdir(parents=True, exist_ok=True)
     with ExitStack() as holding:
-        with locked(home):
+        with locked_on_this_host(home):  # It may be a folder of the user's.
             cache.mkdir(exist_ok=True)
             cache.touch()
             holding.enter_context(locked(cache, shared=True))

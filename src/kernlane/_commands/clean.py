@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kernlane._config.settings import Project
 from kernlane._model.errors import ExitCode, UsageError
-from kernlane._os.files import in_use, remove
+from kernlane._os.files import LOCK_NAME, in_use, remove
 from kernlane._util.text import say
 
 _LEARNED = ("history.json", "history.damaged", "dependencies.json", "compiled.json", "collection.json")
@@ -19,5 +19,6 @@ def clean(project: Project, *, history: bool) -> int:
     found = [name for name in names if (state / name).exists()]
     for name in found:
         remove(state / name)
+    remove(state / LOCK_NAME)
     say(f"removed {', '.join(found)} from {state}" if found else "there was nothing to remove")
     return ExitCode.OK

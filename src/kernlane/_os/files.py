@@ -117,7 +117,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     """A folder of this process's own. Those that killed runs left behind are cleared on the way."""
     parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as holding:
-        with locked(parent, brief=True):
+        with locked_on_this_host(parent, brief=True), locked(parent.parent, brief=True):  # `parent` has only runs.
             remove_unused(parent)
             folder = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
             holding.enter_context(locked(folder, shared=True))

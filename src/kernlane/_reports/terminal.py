@@ -22,6 +22,7 @@ from kernlane._reports.wording import (
     describe_savings,
     describe_split,
     describe_stops,
+    describe_time,
     describe_unchecked_configs,
 )
 from kernlane._util.text import print_error, printable, say
@@ -50,6 +51,8 @@ def print_summary(results: Results, out: Path) -> None:
         say(line)
     if split := describe_split(results):
         say(f"time: {split}")
+    if any(round(test.reference_seconds + test.wait_seconds, 1) for test in results.tests):
+        say(f"over all tests: {describe_time(results)}")
     _say_some("advice", advise_on_tuning(results))
     if results.coverage:
         _print_coverage(results.coverage)
