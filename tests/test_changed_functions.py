@@ -206,7 +206,7 @@ PACKAGE = {
         def make_table():
             return [1, 2]
         def configure():
-            os.environ["PKG_MODE"] = mode()
+            os.environ["PKG_MODE"] = globals()["MODE"] = mode()
         def mode():
             return "fast"
 

@@ -42,7 +42,8 @@ class Facts:
             for owner in {place.owner for place in places if place.function}:
                 is_on_a_variable &= "." in owner.name
                 yield from [owner.its(Part.WHOLE)] * (not is_on_a_variable and self._links.keeps(owner))
-            variables = {variable for place in places for variable in self._called_variables(place)}
+            exact = (place._replace(step=place.step.at(line)) for place in places)
+            variables = {variable for place in exact for variable in self._called_variables(place)}
             is_on_a_variable |= bool(variables)
             yield from variables
         if not in_a_test and not is_in_an_import:  # It is a hook's doing, or a thread's.

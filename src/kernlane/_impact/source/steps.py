@@ -42,8 +42,17 @@ class Step:
     """The names that it assigns, or has as parameters, in any scope."""
     imports: list[tuple[str, Import]] = field(default_factory=list)
     """Each with the name that it binds."""
-    is_deferred: bool = False
-    """Whether it only defines a decorated function, such as a kernel or a wrapper."""
+    defines: Def | None = None
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether it only defines a decorated function, such as a kernel or a wrapper."""
+        return bool(self.defines and self.defines.decorator_list)
+
+    def at(self, line: int) -> "Step":
+        """Itself, or the step of its nested function that has the line."""
+        inner = steps_in(self.defines.body if self.defines else ())
+        return next((each.at(line) for each in inner if line in each.lines), self)
 
     @property
     def words(self) -> set[str]:
@@ -69,7 +78,7 @@ def steps_in(block: Iterable[ast.AST]) -> Iterator[Step]:
     for node in block:
         if isinstance(node, Def | ast.ClassDef) or not (inner := blocks_of(node)):
             step = step_of([node], range(first_line(node), (getattr(node, "end_lineno", None) or 0) + 1))
-            step.is_deferred = isinstance(node, Def) and bool(node.decorator_list)
+            step.defines = node if isinstance(node, Def) else None
             yield step
             continue
         if header := header_of(node):
@@ -133,7 +142,8 @@ def _take_place(step: Step, node: ast.AST, *, is_changed: bool) -> list[ast.AST]
         (step.stores if is_changed else step.reads).add(chain)
         return [*rest]
     step.stores.update([chain] if chain and is_changed else ())
-    return [*rest, node]
+    only_defines = is_changed and chain == ("globals",)  # That is no use of the globals that there are.
+    return [*rest] if only_defines else [*rest, node]
 
 
 def _take_call(step: Step, call: ast.Call) -> list[ast.AST]:
