@@ -115,7 +115,9 @@ class Links:
             yield node.its(Part.BODY)
             found = self._names.in_step(*head)  # Its defaults count, and not what its decorators may do for others.
             yield from (self.whole(each) for chain in found.keys() - head.step.calls for each in found[chain])
-            named = {each for step in function.steps for each in self.named_by(Place(node, step, function))}
+            places = [Place(node, step, function) for step in function.steps]
+            yield from (each for place in places for each in self.named_by(place))
+            named = {each for place in places for each in self._read_by(place)}
             attributes = {name for step in function.steps for name in step.attributes}
             named.update([member for each in named for member in self._names.members(each, attributes)])
             yield from map(self.whole, named)
@@ -127,6 +129,13 @@ class Links:
         for member in self._names.members(node):
             is_implied = member.name.rpartition(".")[2] in CALLED_UNSEEN | _CONSTRUCTORS
             yield from [self.whole(member)] * (is_implied or member in self._activity.ran)
+
+    def _read_by(self, place: Place) -> Iterator[Node]:
+        """Storing in a registry runs none of its entries."""
+        only_stored = place.step.stores - place.step.reads
+        return (
+            node for chain, found in self._names.in_step(*place).items() if chain not in only_stored for node in found
+        )
 
     def _of_the_file(self, node: Node) -> Iterator[Node]:
         file, outline = node.file, self._names.outline(node.file)

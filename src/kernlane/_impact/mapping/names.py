@@ -78,8 +78,7 @@ class Names:
         """All that must exist. A module that collecting imports anyway fails the run by itself, so it is left out."""
         for source in sources:
             self._imported(source, importer, (), found := set[Node](), set())
-            for node in found - {NATIVE, SIZE}:
-                yield from [node] if node.file.startswith("<") else [node.its(Part.EXISTS)] * (node.name != EXPOSED)
+            yield from _existence_of(found)
             yield from (Node(file, IMPORTS) for file in self._modules.loaded_by([source], importer) & self.fragile)
 
     @functools.cached_property
@@ -117,7 +116,7 @@ class Names:
             found: set[Node] = set()
             for stem in self._modules.tops.get(top, ()):
                 self._in_module(stem, tuple(rest), found, set())
-            yield from found
+            yield from _existence_of(found)
         if words & _REACH_NATIVE_CODE or ("torch", "ops") in starts:
             yield NATIVE
         if "__subclasses__" in words:
@@ -207,6 +206,12 @@ class Names:
         except (OSError, SyntaxError, ValueError, RecursionError) as error:
             log.info("the dependency map takes no names from %s: %s", file, error)
         return Outline(ast.Module([], []))
+
+
+def _existence_of(found: set[Node]) -> Iterator[Node]:
+    for node in found - {NATIVE, SIZE}:
+        if node.name != EXPOSED:
+            yield node if node.file.startswith("<") else node.its(Part.EXISTS)
 
 
 def _bases(statements: Iterable[Statement]) -> list[Chain]:
