@@ -46,7 +46,7 @@ class DependencyStep:
         return None
 
     def _map(self, measurement: Measurement, results: Results) -> DependencyMap:
-        from kernlane._impact.edits import digests_in
+        from kernlane._impact.source.digests import digests_in  # Other runs need not load it.
 
         mapped = measurement.dependencies(files := git.files(self._root))
         seen = [test for test in results.tests if str(as_it_ran(test.id)) in mapped.graph]

@@ -4,6 +4,7 @@ import ast
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from kernlane._impact.nodes import CODE, FIXTURES, HOOKS, IMPORTS, LOADS, NAMES, Part
 from kernlane._impact.source.functions import decorators_of
@@ -55,6 +56,20 @@ class Version:
         """What a function changes outside itself."""
         functions = (function for each in self.outline.by_name.get(name, ()) if (function := each.function))
         return [found for each in functions for step in each.steps if (found := each.outward(step))]
+
+
+def version_of(text: bytes) -> Version | None:
+    """``None`` if it is no Python, which the run itself will report."""
+    try:
+        return Version(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def digests_in(path: Path) -> Mapping[str, str] | None:
+    """To compare with later, for a Python file whose text git will not have."""
+    version = version_of(path.read_bytes()) if path.suffix == ".py" and path.is_file() else None
+    return digests_of(version.outline) if version else None
 
 
 def digests_of(outline: Outline, *, of_bodies: bool = True) -> dict[str, str]:
