@@ -89,9 +89,19 @@ PACKAGE = {
     """,
     "caches": """
         import functools
+        import operator
         from pathlib import Path
+        from pkg import constants
 
         _BUILT, _STATE = {}, None
+
+        def afresh(flag):
+            constants.update()
+            if flag:
+                return behind_a_branch()
+            return operator.add(1, operator.neg(1))
+        def behind_a_branch():
+            return 8
 
         @functools.lru_cache
         def cached():
@@ -255,6 +265,8 @@ BODIES = {
     **{f"{name}{number}": f"pkg.caches.{call}" for number in (1, 2) for name, call in {
         "cached": "cached()", "dict": "by_hand(0)", "global": "state()", "wrapped": "wrapped()",
         "plan": "plan(pkg.caches.Shape())"}.items()},
+    "uncached1": "pkg.caches.afresh(True)",
+    "uncached2": "pkg.caches.afresh(False)",
     "made": "pkg.kernels.made_kernel[1](0)",
     "has_fast": "pkg.fallback.HAS_FAST",
     "level": "pkg.fallback.level",
@@ -374,6 +386,7 @@ EDITS = {
     "functools": (CACHES, "return 1", "return 0", "cached1 cached2"),
     "a file behind functools": ("data/cached.txt", APPEND, "x", "cached1 cached2"),
     "a dict": (CACHES, "return 2", "return 0", "dict1 dict2"),
+    "a module's function that is named like a container's method": (CACHES, "return 8", "return 0", "uncached1"),
     "a global": (CACHES, "return 3", "return 0", "global1 global2"),
     "a closure": (CACHES, "return 4", "return 0", "wrapped1 wrapped2"),
     "a global object": (CLASSES, "return [1]", "return [2]", "engine1 engine2"),

@@ -57,15 +57,12 @@ class Activity:
         """Whether a test may have its result, or its compiled code, with no trace of the lines that made it."""
         for statement in self._names.statements(function):
             for chain in decorators_of(statement.node):
-                wrappers = (
-                    each for node in self._names.find(function.file, chain) for each in self._names.functions(node)
-                )
-                if hides_calls(chain[-1]) or any(each.remembers for each in wrappers):
+                if hides_calls(chain[-1]) or any(map(self._names.remembers, self._names.find(function.file, chain))):
                     return True
                 if function not in self.ran and _ONLY_LABEL.isdisjoint(chain):
                     return True
         is_all_traced = function in self.at_import and function not in self.in_tests
-        return not is_all_traced and any(each.remembers for each in self._names.functions(function))
+        return not is_all_traced and self._names.remembers(function)
 
     def is_on_one_line(self, function: Node) -> bool:
         return any(each.has_a_body_in_its_head for each in self._names.statements(function))

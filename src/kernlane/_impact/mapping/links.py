@@ -87,8 +87,8 @@ class Links:
         """The head of a function that ran at import leads to the lines that did. Other callees count whole."""
         step, is_a_head = place.step, not place.function and self._names.functions(place.owner)
         found = self._names.in_step(*place)
-        wrappers = (each for call in step.calls for node in found.get(call, ()) for each in self._names.functions(node))
-        wraps = any(hides_calls(call[-1]) for call in step.calls) or any(each.remembers for each in wrappers)
+        wrappers = (node for call in step.calls for node in found.get(call, ()))
+        wraps = any(hides_calls(call[-1]) for call in step.calls) or any(map(self._names.remembers, wrappers))
         wraps &= not (is_a_head or step.commands)
         yield from self.named_by(place)
         for chain, nodes in found.items():

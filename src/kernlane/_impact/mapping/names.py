@@ -49,6 +49,25 @@ class Names:
             not self.is_a_class(node)
         )
 
+    def is_a_module(self, file: str, chain: Chain, function: Function) -> bool:
+        """If so, ``chain.add(x)`` calls a function, and adds to no container."""
+        if chain[1:] or chain[0] in function.bound or chain[0] in function.imports:
+            return False
+        if any(not each.imports for node in self.find(file, chain) for each in self.statements(node)):
+            return False
+        statements = self.statements(Node(file, chain[0]))
+        sources = [source for each in statements for name, source in each.imports if name == chain[0]]
+        return bool(sources) and all(
+            not source.member
+            or any(self._modules.exists(f"{stem}/{source.member}") for stem in self._modules.stems(source, file))
+            for source in sources
+        )
+
+    def remembers(self, node: Node) -> bool:
+        """Whether it is a function that may give a result from an earlier call."""
+        places = ((place, each) for each in self.functions(node) for place in each.memories)
+        return any(not self.is_a_module(node.file, place, function) for place, function in places)
+
     def members(self, kind: Node, names: Collection[str] | None = None) -> list[Node]:
         """The methods of the class and of its bases, or those of them that have these names."""
         return [

@@ -48,7 +48,7 @@ class Writers:
                 if kind.name and chain[0] in ("self", "cls", "type"):
                     is_the_classes = chain[0] != "self" or self._has_a_container(kind, chain[1:2])
                     yield from self._names.family(kind) if is_the_classes else ()
-                else:
+                elif not self._names.is_a_module(node.file, chain, function):
                     yield from self._targets(self._names.in_step(node, step, function)[chain])
 
     def _has_a_container(self, kind: Node, name: Chain) -> bool:

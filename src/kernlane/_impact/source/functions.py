@@ -47,12 +47,10 @@ class Function:
         return set(_lasting_stores(self.node))
 
     @cached_property
-    def remembers(self) -> bool:
-        """Whether it both stores in such a place and looks there, as a cache does."""
-        reads = {chain for step in self.steps for chain in step.reads}
-        return self.node.name != "__init__" and any(
-            chain[: len(place)] == place for place in self.stores for chain in reads
-        )
+    def memories(self) -> set[Chain]:
+        """Those of them in which it also looks, as a cache does."""
+        reads = {chain for step in self.steps for chain in step.reads} if self.node.name != "__init__" else ()
+        return {place for place in self.stores if any(chain[: len(place)] == place for chain in reads)}
 
     def outward(self, step: Step) -> set[Chain]:
         """What the step changes or commands that is none of the function's own variables."""
