@@ -31,6 +31,8 @@ def shell(project, line, *, mounts=False):
     if mounts and subprocess.run([*prefix, "true"], capture_output=True).returncode:
         pytest.skip("this host allows no mount namespaces")
     script = f'set -o pipefail; run() {{ {shlex.quote(sys.executable)} -m kernlane run "$@"; }}; {line}'
+    if mounts:  # The namespace's root may not be the host's, whose private folder is in /tmp.
+        script = f"export TMPDIR={shlex.quote(str(project.root.parent))}; {script}"
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     done = subprocess.run(
         [*prefix, "bash", "-c", script], cwd=project.root, env=project.env, text=True, timeout=PATIENCE, **streams
