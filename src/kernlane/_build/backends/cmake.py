@@ -116,6 +116,9 @@ class Configuration:
             self.build_type = "RelWithDebInfo"
         self.env = {**_environment(), **flavour.variables}
         self.defines = {"CMAKE_EXPORT_COMPILE_COMMANDS": "ON", **defines_of(project)}
+        if " " in f"{project.root}{folder}{sys.prefix}":
+            # GNU ld escapes no space in its list of inputs, so Ninja would link again at every build.
+            self.defines.setdefault("CMAKE_LINK_DEPENDS_USE_LINKER", "OFF")
         self._folder = folder
         self._stamp = folder / "kernlane-settings.json"
         self._flags_file, self._flags = folder / "kernlane-flags.cmake", _flags_script(flavour, project.root)
