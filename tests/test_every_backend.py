@@ -50,6 +50,14 @@ def test_the_plain_flavour_and_no_build(project, system):
     project.run().expect(1, "assert 108 == 7")
 
 
+def test_a_build_that_lacks_a_requirement_points_to_the_lanes_environment(project):
+    project.write({**SOURCES, "setup.py": f"import absent\n{SETUP_PY}"})
+    project.configure("build-system = {requires = ['absent'], build-backend = 'setuptools.build_meta'}")
+    assert "activate" not in project.kernlane("build").expect(10, "this Python lacks: absent").output
+    project.write({".nox/kernlane/bin/activate": ""})
+    project.kernlane("build").expect(10, "run: source .nox/kernlane/bin/activate")
+
+
 def test_a_change_to_the_makefile_alone(project):
     project.write({**SOURCES, **BUILDS["make"]})
     edit(project, "csrc/value.h", "return 7", "return VALUE")

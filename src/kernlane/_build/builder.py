@@ -1,6 +1,8 @@
 """From a project to a stage, safely beside other runs."""
 
 import os
+import shlex
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -120,6 +122,9 @@ class _Build:
             yield f"These submodules are empty: {', '.join(empty)}. Run `git submodule update --init --recursive`."
         if missing := self._backend.missing_requirements():
             yield f"Of build-system.requires, this Python lacks: {', '.join(missing)}."
+            lanes = self._project.root / ".nox" / variants.SHARED_ENVIRONMENT
+            if (activate := lanes / "bin/activate").exists() and not lanes.samefile(sys.prefix):
+                yield f"To use the lanes' environment, run: source {shlex.quote(os.path.relpath(activate))}"
 
 
 def _check_required_paths(project: Project) -> None:

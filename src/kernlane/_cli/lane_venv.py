@@ -15,12 +15,10 @@ from kernlane._commands.init import source
 from kernlane._config.declared import declared_by, uses_setuptools
 from kernlane._config.pip_arguments import items_of, walk
 from kernlane._config.settings import EnvironmentSettings, Project
-from kernlane._config.variants import Variant, digest
+from kernlane._config.variants import SHARED_ENVIRONMENT, Variant, digest
 from kernlane._model.errors import MissingError
 from kernlane._os.files import locked, remove, write_atomically
 from kernlane._util.text import say
-
-_PLAIN = "kernlane"
 
 
 def shared_python(
@@ -33,7 +31,7 @@ def shared_python(
     """
     general = [*project.settings.requirements, *_own_requirements(project)]
     folder = project.root / ".nox" / folder_for(base or interpreters.current(), added)
-    if not general and folder.name == _PLAIN:
+    if not general and folder.name == SHARED_ENVIRONMENT:
         return Path(sys.executable)
     python, stamp = folder / "bin" / "python", folder / "kernlane-requirements.json"
     folder.parent.mkdir(exist_ok=True)
@@ -72,9 +70,9 @@ def current_python(project: Project, variant: Variant) -> Path:
 def folder_for(base: Interpreter, added: Sequence[str]) -> str:
     is_current = base.identity == interpreters.current().identity
     if is_current and not added:
-        return _PLAIN
+        return SHARED_ENVIRONMENT
     details = [*([base.prefix] if base.is_pinned and not is_current else []), *added]
-    return "-".join([_PLAIN, base.short_name, *([digest(details)] if details else [])])
+    return "-".join([SHARED_ENVIRONMENT, base.short_name, *([digest(details)] if details else [])])
 
 
 def _is_usable(folder: Path, stamp: dict[str, str], base: Interpreter | None) -> bool:
@@ -124,7 +122,7 @@ def _install(project: Project, folder: Path, general: Sequence[str], added: Sequ
         more += asked_by_the_backend(project, python)
         if not declared_by(project).is_complete:
             say("setup.py computes some of its requirements. If one is missing, add it to tool.kernlane.requirements.")
-    if not project.settings.requirements and folder.name != _PLAIN and not _can_run_kernlane(python):
+    if not project.settings.requirements and folder.name != SHARED_ENVIRONMENT and not _can_run_kernlane(python):
         more.append(_this_kernlane())
     if more:
         installers.install(python, [*arguments, *more], project.root)

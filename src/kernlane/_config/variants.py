@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from kernlane._model.errors import UsageError
 
 VARIABLE = "KERNLANE_VARIANT"
+SHARED_ENVIRONMENT = "kernlane"
+"""The folder in ``.nox`` of the lanes that add nothing."""
 
 _LONGEST_PART = 24
 _VERSION = re.compile(r"(?:python|cpython|(?P<pypy>pypy))?-?(?P<number>\d(?:\.\d+){0,2})(?P<threads>t?)")
