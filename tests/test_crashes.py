@@ -72,7 +72,7 @@ def test_in_a_fixture(project, scope, body):
 @pytest.mark.parametrize(("file", "blamed"), [("b/test_b.py", "b/test_b.py"), ("b/conftest.py", "b")])
 def test_at_import_it_is_one_error_for_that_file(project, file, blamed):
     project.write({"a/test_a.py": "def test_a(): pass", "b/test_b.py": "", "c/test_c.py": "def test_c(): pass"})
-    project.write({file: "import os\nprint('importing')\nos.abort()"})
+    project.write({file: "import os\nprint('importing', flush=True)\nos.abort()"})
     run = project.run("--workers", "2").expect(1, "SIGABRT", "importing")
     assert run.outcomes == {blamed: "error", "test_a": "passed", "test_c": "passed"}
 
