@@ -95,6 +95,20 @@ PACKAGE = {
 
         _BUILT, _STATE = {}, None
 
+        def _read(name, texts):
+            if name not in texts:
+                texts[name] = Path(f"data/{name}.txt").read_text()
+        def read_anew(name):
+            texts = {}
+            _read(name, texts)
+            return texts
+        _TEXTS = {}
+        def _read_once(name, texts):
+            if name not in texts:
+                texts[name] = Path(f"data/{name}.txt").read_text()
+        def read_once():
+            _read_once("kept", _TEXTS)
+
         def afresh(flag):
             constants.update()
             if flag:
@@ -265,6 +279,8 @@ BODIES = {
     **{f"{name}{number}": f"pkg.caches.{call}" for number in (1, 2) for name, call in {
         "cached": "cached()", "dict": "by_hand(0)", "global": "state()", "wrapped": "wrapped()",
         "plan": "plan(pkg.caches.Shape())"}.items()},
+    **{name: f"pkg.caches.read_anew('{name}')" for name in ("left", "right")},
+    **dict.fromkeys(("kept1", "kept2"), "pkg.caches.read_once()"),
     "uncached1": "pkg.caches.afresh(True)",
     "uncached2": "pkg.caches.afresh(False)",
     "made": "pkg.kernels.made_kernel[1](0)",
@@ -291,6 +307,7 @@ FILES = {
     **{f"src/pkg/{name}.py": text for name, text in PACKAGE.items()},
     "src/generated.py": "VERSION = 1\nDATE = 2",
     **dict.fromkeys(("data/cached.txt", "data/text.txt", "cases/a/one.json", "README.md"), ""),
+    **dict.fromkeys(("data/left.txt", "data/right.txt", "data/kept.txt"), ""),
     "scripts/tool.py": "print(1)",
     "tests/conftest.py": """
         import pytest, pkg
@@ -384,6 +401,8 @@ EDITS = {
     "a test class's attribute": ("tests/test_misc.py", "size = 1", "size = 0", "inherited"),
     # What the first test leaves in memory for the second.
     "functools": (CACHES, "return 1", "return 0", "cached1 cached2"),
+    "a file read into the caller's new dict": ("data/left.txt", APPEND, "x", "left"),
+    "a file read into the caller's lasting dict": ("data/kept.txt", APPEND, "x", "kept1 kept2"),
     "a file behind functools": ("data/cached.txt", APPEND, "x", "cached1 cached2"),
     "a dict": (CACHES, "return 2", "return 0", "dict1 dict2"),
     "a module's function that is named like a container's method": (CACHES, "return 8", "return 0", "uncached1"),

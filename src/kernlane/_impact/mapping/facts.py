@@ -7,7 +7,7 @@ from kernlane._impact.mapping.links import Links
 from kernlane._impact.mapping.logs import Fact, Logs
 from kernlane._impact.mapping.names import Names
 from kernlane._impact.nodes import ANYTHING, CODE, EVERY_TEST, EXPOSED, FIXTURES, Node, Part
-from kernlane._impact.source.functions import hides_calls
+from kernlane._impact.source.functions import Function, hides_calls
 from kernlane._impact.source.includes import Includes
 from kernlane._impact.source.outline import CHECKS, EFFECTS
 from kernlane._impact.watching.log import Kind
@@ -32,6 +32,7 @@ class Facts:
     def holders(self, fact: Fact, *, in_a_test: bool) -> Iterator[Node]:
         """A method of a global object keeps things in that object, and not for every user of the class."""
         is_on_a_variable = is_in_an_import = False
+        callers: set[Function] = set()
         for file, line in reversed(fact.places):
             places = self._activity.places(file, frozenset([line]))
             if not any(place.function for place in places):
@@ -41,11 +42,12 @@ class Facts:
                 )
             for owner in {place.owner for place in places if place.function}:
                 is_on_a_variable &= "." in owner.name
-                yield from [owner.its(Part.WHOLE)] * (not is_on_a_variable and self._links.keeps(owner))
+                yield from [owner.its(Part.WHOLE)] * (not is_on_a_variable and self._links.keeps(owner, callers))
             exact = (place._replace(step=place.step.at(line)) for place in places)
             variables = {variable for place in exact for variable in self._called_variables(place)}
             is_on_a_variable |= bool(variables)
             yield from variables
+            callers = {place.function for place in places if place.function}
         if not in_a_test and not is_in_an_import:  # It is a hook's doing, or a thread's.
             yield Node(fact.collected, FIXTURES) if fact.collected else EVERY_TEST
 

@@ -1,15 +1,16 @@
 """What each part of the project depends on."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from kernlane._impact.mapping.activity import Activity, Place
 from kernlane._impact.mapping.names import Names
 from kernlane._impact.mapping.writers import Writers
 from kernlane._impact.nodes import CODE, EXPOSED, FIXTURES, HOOKS, IMPORTS, LOADS, NAMES, Node, Part
 from kernlane._impact.source.digests import is_a_hook, is_for_pytest
-from kernlane._impact.source.functions import hides_calls
+from kernlane._impact.source.functions import Function, hides_calls
 from kernlane._impact.source.includes import Includes, includes_in
+from kernlane._impact.source.lending import is_lent_all_it_fills
 from kernlane._impact.source.modules import Modules
 from kernlane._impact.source.outline import CHECKS, EFFECTS
 from kernlane._impact.source.steps import Def, Step
@@ -48,10 +49,14 @@ class Links:
         has_more = node.name == EXPOSED or any(not each.imports for each in self._names.statements(node))
         return node.its(Part.WHOLE) if has_more and node.name != EFFECTS else node
 
-    def keeps(self, function: Node) -> bool:
-        """Whether what it makes may serve a later test."""
-        is_a_writer = bool(self._writers.written.get(function))
-        return self._activity.is_hidden(function) or is_a_writer or self._stores_in_its_object(function)
+    def keeps(self, function: Node, callers: Collection[Function] = ()) -> bool:
+        """Whether what it makes may serve a later test. If `callers` are given, it is when they call it."""
+        if self._writers.written.get(function):
+            return True
+        if not (self._activity.is_hidden(function) or self._stores_in_its_object(function)):
+            return False
+        lent = [is_lent_all_it_fills(each, caller) for each in self._names.functions(function) for caller in callers]
+        return not (lent and all(lent))
 
     def _needs(self, node: Node) -> Iterable[Node]:
         head = node.its(Part.HEAD)
