@@ -46,7 +46,7 @@ class Links:
         yield from (Node(file, CODE) for file in self._includes.closure((), included))
 
     def whole(self, node: Node) -> Node:
-        has_more = node.name == EXPOSED or any(not each.imports for each in self._names.statements(node))
+        has_more = node.name == EXPOSED or self._names.is_defined(node)
         return node.its(Part.WHOLE) if has_more and node.name != EFFECTS else node
 
     def keeps(self, function: Node, callers: Collection[Function] = ()) -> bool:
@@ -198,7 +198,7 @@ class Links:
                     yield node
 
     def _own(self, found: Iterable[Node]) -> Iterator[Node]:
-        return (node for node in found if not any(each.imports for each in self._names.statements(node)))
+        return (node for node in found if not self._names.is_imported(node))
 
     def _stores_in_its_object(self, method: Node) -> bool:
         stores = (chain for each in self._names.functions(method) for chain in each.stores)

@@ -162,11 +162,8 @@ class Mapper:
             for _, step, body in places:
                 found = self._names.in_step(function, step, body)
                 for chain in body.outward(step) if body else ():
-                    if not any(self._is_defined_here(node) for node in found.get(chain, ())):
+                    if not any(map(self._names.is_defined, found.get(chain, ()))):
                         yield function
-
-    def _is_defined_here(self, node: Node) -> bool:
-        return any(not statement.imports for statement in self._names.statements(node))
 
     def _imports_of(self, file: str) -> list[str]:
         sources = (source for each in self._names.outline(file).statements for _, source in each.imports)

@@ -44,6 +44,13 @@ class Names:
     def is_a_class(self, node: Node) -> bool:
         return any(isinstance(each.node, ast.ClassDef) for each in self.statements(node))
 
+    def is_defined(self, node: Node) -> bool:
+        """By its own file. A name may be imported too, as under ``try``."""
+        return any(not each.imports for each in self.statements(node))
+
+    def is_imported(self, node: Node) -> bool:
+        return any(each.imports for each in self.statements(node))
+
     def is_a_variable(self, node: Node) -> bool:
         return any(isinstance(each.node, ast.Assign | ast.AnnAssign) for each in self.statements(node)) and (
             not self.is_a_class(node)
@@ -53,7 +60,7 @@ class Names:
         """If so, ``chain.add(x)`` calls a function, and adds to no container."""
         if chain[1:] or chain[0] in function.bound or chain[0] in function.imports:
             return False
-        if any(not each.imports for node in self.find(file, chain) for each in self.statements(node)):
+        if any(map(self.is_defined, self.find(file, chain))):
             return False
         statements = self.statements(Node(file, chain[0]))
         sources = [source for each in statements for name, source in each.imports if name == chain[0]]

@@ -112,5 +112,5 @@ class Writers:
     def _targets(self, found: Iterable[Node]) -> Iterator[Node]:
         """Without the imports that lead to them."""
         for node in found:
-            if node.name.isidentifier() and not any(each.imports for each in self._names.statements(node)):
+            if node.name.isidentifier() and not self._names.is_imported(node):
                 yield node
