@@ -56,6 +56,9 @@ lane(
     tags=["nightly"],
 )
 lane("sanitize", paths=["examples"], size="small", devices="cpu", sanitize=["address", "undefined"], tags=["nightly"])
+# These need a GPU, which this repository's CI lacks.
+lane("sanitize-guard", paths=["examples"], size="small", sanitize=["guard"])
+lane("sanitize-cuda", paths=["examples"], size="small", sanitize=["memcheck", "racecheck", "synccheck", "initcheck"])
 bench_lane("perf", paths=["benchmarks/kernels"], time_limit=1800)
 
 

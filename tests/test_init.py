@@ -56,8 +56,21 @@ def test_the_lanes_suit_the_project(inline):
         "coverage",
         "compile-only",
         "nightly",
+        "sanitize",
+        "sanitize-cuda",
         "perf",
     ]
+    assert 'sanitize=["guard"], default=False)' in (inline.root / "noxfile.py").read_text()
+
+
+def test_the_sanitizers_of_a_gpu_join_ci_if_it_has_one(inline):
+    runners = ("ubuntu-latest", "${{ matrix.gpu }}", "linux-amd-gpu", "[self-hosted, 'nvidia-h100']  # Ours.")
+    inline.write({".github/workflows/ci.yml": "".join(f"    runs-on: {runner}\n" for runner in runners)})
+    inline.write({"csrc/op.cu": "", "tests/test_a.py": ""})
+    init(inline).expect(0)
+    text = (inline.root / "noxfile.py").read_text()
+    in_ci = re.findall(r'lane\("(.*?)".* runs_on=\["self-hosted", "nvidia-h100"], tags=\["(.*)"]', text)
+    assert in_ci == [("sanitize", "pr"), ("sanitize-cuda", "nightly")]
 
 
 def test_nothing_is_guessed_that_could_block_a_run(inline):

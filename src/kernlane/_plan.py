@@ -12,6 +12,7 @@ from kernlane._devices.device import Device
 from kernlane._impact.changes import Impact
 from kernlane._model.ctest import CTest
 from kernlane._model.request import RunRequest
+from kernlane._sanitize.tool import Tool
 from kernlane._selection.examples import Examples
 from kernlane._selection.listed import Listed
 from kernlane._standin.gpu import Gpu
@@ -56,6 +57,8 @@ class Plan:
     """The checkout's top-level packages and modules, if the run checks where the tests had them from."""
     backtraces: str | None = None
     """The library that writes a crash's native stack."""
+    tool: Tool | None = None
+    """What each worker runs under."""
 
     @property
     def compiles_ahead(self) -> bool:

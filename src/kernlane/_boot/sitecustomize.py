@@ -2,45 +2,31 @@
 
 import importlib.machinery
 import importlib.util
+import operator
 import os
 import sys
+
+# Each variable that is set is given to its function, in this order.
+_PARTS = {
+    "KERNLANE_PRELOAD": "kernlane._sanitize.preload:start_with",
+    "KERNLANE_COVERAGE": "kernlane._coverage.recording:start",
+    "KERNLANE_IMPORTS": "kernlane._build.finder:install",
+    "KERNLANE_CONFINED": "kernlane._devices.confinement:inherit",
+    "KERNLANE_ALLOCATOR": "kernlane._sanitize.allocator.boot:INSTALLATION.inherit",
+    "KERNLANE_COMPILERS": "kernlane._caching.routing:inherit",
+    "KERNLANE_KERNELS": "kernlane._kernels.boot:inherit",
+    "KERNLANE_TUNING": "kernlane._tuning.boot:inherit",  # Before the stand-in, whose changes to a JIT can be undone.
+    "KERNLANE_STANDIN": "kernlane._standin.install:INSTALLATION.inherit",
+}
 
 
 def _join_the_run() -> None:
     if importlib.util.find_spec("kernlane") is None:
         return  # Another Python, started by a test. It could not load the build anyway.
-    if "KERNLANE_PRELOAD" in os.environ:
-        from kernlane._sanitize import preload
-
-        preload.start_with(os.environ["KERNLANE_PRELOAD"])
-    if "KERNLANE_COVERAGE" in os.environ:
-        from kernlane._coverage import recording
-
-        recording.start(os.environ["KERNLANE_COVERAGE"])
-    if "KERNLANE_IMPORTS" in os.environ:
-        from kernlane._build import finder
-
-        finder.install(os.environ["KERNLANE_IMPORTS"])
-    if "KERNLANE_CONFINED" in os.environ:
-        from kernlane._devices import confinement
-
-        confinement.inherit(os.environ["KERNLANE_CONFINED"])
-    if "KERNLANE_COMPILERS" in os.environ:
-        from kernlane._caching import routing
-
-        routing.inherit(os.environ["KERNLANE_COMPILERS"])
-    if "KERNLANE_KERNELS" in os.environ:
-        from kernlane._kernels import boot as kernels
-
-        kernels.inherit(os.environ["KERNLANE_KERNELS"])
-    if "KERNLANE_TUNING" in os.environ:  # Before the stand-in, whose changes to a JIT can be undone.
-        from kernlane._tuning import boot
-
-        boot.inherit(os.environ["KERNLANE_TUNING"])
-    if "KERNLANE_STANDIN" in os.environ:
-        from kernlane._standin.install import INSTALLATION
-
-        INSTALLATION.inherit(os.environ["KERNLANE_STANDIN"])
+    for variable, function in _PARTS.items():
+        if variable in os.environ:
+            module, _, name = function.partition(":")
+            operator.attrgetter(name)(importlib.import_module(module))(os.environ[variable])
 
 
 def _run_the_hidden_sitecustomize() -> None:

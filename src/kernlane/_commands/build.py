@@ -1,6 +1,6 @@
 """``kernlane build``, and the build step of a run."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -15,9 +15,11 @@ from kernlane._coverage import instrument
 from kernlane._coverage.instrument import InstrumentedBuild
 from kernlane._coverage.scope import coverage_scope
 from kernlane._model.errors import ExitCode, UsageError
+from kernlane._model.sanitizers import of_the_host, tool_in
 from kernlane._os.log import log
 from kernlane._os.signals import Interruptions
 from kernlane._sanitize.host import sanitized
+from kernlane._sanitize.tool import with_lines
 from kernlane._util.text import say
 
 if TYPE_CHECKING:
@@ -54,14 +56,18 @@ def build(project: Project, *, coverage: bool) -> int:
 
 @contextmanager
 def building(
-    project: Project, *, coverage: bool, sanitize: Collection[str] = (), rebuild: bool = True
+    project: Project, *, coverage: bool, sanitize: Sequence[str] = (), rebuild: bool = True
 ) -> Iterator[Built]:
     """Hold the project's build inside the block. Without `rebuild`, that is the last one, if there was one."""
-    flavour = sanitized(Flavour("coverage" if coverage else "plain"), sanitize)
+    flavour = sanitized(Flavour("coverage" if coverage else "plain"), checks := of_the_host(sanitize))
+    if rebuild and tool_in(sanitize):
+        flavour = with_lines(flavour)
     name, backend = flavour.name, backend_for(project)
-    if sanitize and not (backend and (rebuild or was_built(project, name))):
+    if checks and not (backend and (rebuild or was_built(project, name))):
         remedy = "Drop --no-build." if backend else "If the project has native code, set tool.kernlane.build."
-        raise UsageError(f"--sanitize checks the code that Kernlane builds, and there is no such build. {remedy}")
+        raise UsageError(
+            f"--sanitize {checks[0]} checks the code that Kernlane builds, and there is no such build. {remedy}"
+        )
     if not rebuild and backend and was_built(project, name):
         say(f"--no-build: the tests import the last {name} build, with today's Python files")
     elif not rebuild:

@@ -84,6 +84,11 @@ class AutotuneSettings:
 
 
 @dataclass(frozen=True)
+class SanitizeSettings:
+    accept: Phrases = Phrases(())
+
+
+@dataclass(frozen=True)
 class SizeSettings:
     scale: Share = Share(0.5)
     slow_seconds: float = 0.0
@@ -128,6 +133,7 @@ class Settings:
     coverage: CoverageSettings = CoverageSettings()
     compile: CompileSettings = CompileSettings()
     autotune: AutotuneSettings = AutotuneSettings()
+    sanitize: SanitizeSettings = SanitizeSettings()
     sizes: SizeSettings = SizeSettings()
     scripts: ScriptSettings = ScriptSettings()
     devices: Mapping[str, DeclaredDevices] = field(default_factory=dict)

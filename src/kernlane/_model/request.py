@@ -12,7 +12,7 @@ from typing import Literal, get_args
 from kernlane._model import values
 from kernlane._model.errors import UsageError
 from kernlane._model.flags import Trait, flag, flags_of, switch
-from kernlane._model.sanitizers import SLOWDOWNS
+from kernlane._model.sanitizers import SLOWDOWNS, of_the_device, tool_in
 from kernlane._model.targets import Target
 from kernlane._model.values import Value, number, one_of, some_of
 
@@ -195,7 +195,7 @@ class RunRequest:
     )
     sanitize: tuple[str, ...] = flag(
         some_of(*SLOWDOWNS),
-        "Build the host code with these [sanitizers](sanitizers.md), and fail each test that sets one off.",
+        "Run under these [sanitizers](sanitizers.md), and fail each test that sets one off.",
         Trait.NEEDS_POOL,
         Trait.IN_REPRO,
         Trait.IN_COMMAND,
@@ -235,6 +235,12 @@ class RunRequest:
             raise UsageError(f"{self.pool_flags[0]} needs the pool, which {other} turns off. Drop one of the two.")
         if self.compile_only and self.compile_ahead:
             raise UsageError("--compile-only has no device pass to compile ahead of. Drop --compile-ahead.")
+        if self.compile_only and (on_a_gpu := of_the_device(self.sanitize)):
+            raise UsageError(
+                f"--compile-only runs no kernel for --sanitize {on_a_gpu[0]} to check. Drop one of the two."
+            )
+        if self.collect == "once" and (tool := tool_in(self.sanitize)):
+            raise UsageError(f"--sanitize {tool} starts each worker afresh. Drop --collect once.")
         if len(choosers := self.given(Trait.CHOOSES)) > 1:
             raise UsageError(f"{choosers[0]} and {choosers[1]} each choose the tests. Drop one of the two.")
         idle = [

@@ -20,6 +20,7 @@ from kernlane._plugin.ctest.plugin import CTestCollection
 from kernlane._plugin.dependencies import Owners
 from kernlane._plugin.device.faults import DeviceGuard
 from kernlane._plugin.device.pinning import Pinning
+from kernlane._plugin.device.sanitizers import sanitizer_for
 from kernlane._plugin.device.usage import ACCOUNTING, Accounting
 from kernlane._plugin.leaks import Leaks
 from kernlane._plugin.output import OutputCap
@@ -67,7 +68,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     if plan.request.seed is not None:
         plugins.register(Seeding(plan.request))
     output = early_config.stash[OUTPUT] = OutputCap(captured=getattr(options, "capture", "no") == "fd")
-    guard = early_config.stash[GUARD] = DeviceGuard(plan, role, journal)
+    sanitizer = sanitizer_for(plan, journal)
+    guard = early_config.stash[GUARD] = DeviceGuard(plan, role, journal, sanitizer)
     early_config.stash[TEARDOWNS] = SharedTeardowns(role, guard, output, journal)
     tuning = boot.session()
     early_config.stash[ACCOUNTING] = Accounting(plan, tuning.stopwatch if tuning else Stopwatch())
@@ -94,6 +96,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         CompileJudge(plan, role),
         Checkpoints(plan, journal),
         *[SanitizedChildren(plan)] * bool(plan.request.sanitize),
+        *filter(None, [sanitizer]),
         *map(Owners, filter(None, [recording.reads()])),
         guard,
     ):

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from kernlane._model.sanitizers import of_the_host
 from kernlane._plan import Plan
+from kernlane._sanitize.allocator.boot import REPORTS
 from kernlane._sanitize.host import OPTIONS
 from kernlane._sanitize.reports import report_in
 from kernlane._util.unmocked import os, read
@@ -25,7 +27,8 @@ class SanitizedChildren:
         if not self._folder:
             self._folder = self._plan.scratch / f"sanitized-{os.getpid()}"
             self._folder.mkdir(exist_ok=True)
-            for name in {OPTIONS[each] for each in self._plan.request.sanitize}:
+            os.environ[REPORTS] = str(self._folder)
+            for name in map(OPTIONS.__getitem__, of_the_host(self._plan.request.sanitize)):
                 os.environ[name] = f'{os.environ.get(name, "")}:log_path="{self._folder}/report"'
         return (yield)
 
@@ -35,9 +38,10 @@ class SanitizedChildren:
         report = yield
         printed = "".join(text for _, text in report.get_sections(f"Captured stderr {report.when}"))
         found = {each.headline: each for text in (*self._logged(), printed) if (each := report_in(text))}
-        if found:
+        accepted = self._plan.project.settings.sanitize.accept
+        if found := {line: each for line, each in found.items() if not any(map(line.__contains__, accepted))}:
             own = [f"The test's own outcome:\n{report.longreprtext}"] if report.failed else []
-            texts = (f"{each.headline}, in a child process\n\n{each.text}" for each in found.values())
+            texts = (f"{each.headline}, in a child process\n\n{each.text}".rstrip() for each in found.values())
             report.outcome, report.longrepr = "failed", "\n\n".join([*texts, *own])
             vars(report).pop("wasxfail", None)
         return report

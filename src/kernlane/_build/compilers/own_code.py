@@ -13,8 +13,9 @@ from kernlane._os.files import locked
 
 
 def compile_own(parent: Path, name: str, outputs: Mapping[str, Sequence[Path | str]]) -> Path:
-    """Each output has its source and then its flags. Their folder is named for the sources, so an upgrade relinks."""
-    digest = hashlib.sha256(b"".join(Path(source).read_bytes() for source, *_ in outputs.values())).hexdigest()[:12]
+    """Each output has its sources, as paths, and its flags. The folder is named for them, so an upgrade relinks."""
+    sources = (each for arguments in outputs.values() for each in arguments if isinstance(each, Path))
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]
     (folder := parent / f"{name}-{digest}").mkdir(parents=True, exist_ok=True)
     with locked(folder):
         if not (ready := folder / "ready").exists():
@@ -30,6 +31,6 @@ def _compile(*arguments: str) -> None:
     try:
         compiled = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except FileNotFoundError as error:
-        raise MissingError(f"this build needs a C compiler, and {compiler[0]} was not found. Set CC.") from error
+        raise MissingError(f"Kernlane needs a C compiler for this, and {compiler[0]} was not found. Set CC.") from error
     if compiled.returncode:
         raise BuildError(f"`{shlex.join(command)}` failed:\n{compiled.stderr}")

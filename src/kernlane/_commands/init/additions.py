@@ -10,6 +10,7 @@ from pathlib import Path
 from kernlane._commands.init.survey import Survey
 from kernlane._config.settings import Project
 from kernlane._model.errors import UsageError
+from kernlane._model.sanitizers import GUARD, TOOLS
 
 WORKFLOWS = ("lanes", "pull-request", "nightly", "comments")
 _LANES = {
@@ -67,6 +68,8 @@ def _noxfile(found: Survey, before: str) -> str:
         default = "" if name == "tests" and not before else ", default=False"
         if {"compile-only": found.has_a_jit, "sanitize": found.backend}.get(name, True):
             lines.append(f'lane("{_free(name, before)}", {paths}{options.format_map(tuning)}{default})\n')
+    if found.has_kernels:
+        lines += _sanitizers_of_a_gpu(found, before, paths + 'size="small", ' + tuning["one"])
     if found.benchmarks:
         folders = _literal(sorted({str(Path(file).parent) for file in found.benchmarks}))
         lines.append(f'bench_lane("{_free("perf", before)}", paths={folders}, base={_literal(found.branch)})\n')
@@ -75,6 +78,16 @@ def _noxfile(found: Survey, before: str) -> str:
         return f'"""The lanes. `nox -l` shows the command of each."""\n\n{statement}\n\n' + "".join(lines)
     guard = _IF_INSTALLED.format(statement=statement, without="The other sessions need no Kernlane.")
     return "\n" + guard + "".join(f"    {line}" for line in lines)
+
+
+def _sanitizers_of_a_gpu(found: Survey, before: str, options: str) -> Iterator[str]:
+    """On a runner with no GPU they would fail, so they get their tags only if the project is known to have one."""
+    lanes = {"sanitize-guard" if found.backend else "sanitize": ([GUARD], "pr"), "sanitize-cuda": ([*TOOLS], "nightly")}
+    if not found.gpu_runner:
+        yield '# For CI, give these the runs_on of a runner with a GPU, and the tags ["pr"] and ["nightly"].\n'
+    for name, (sanitizers, tag) in lanes.items():
+        in_ci = f'runs_on={_literal(found.gpu_runner)}, tags=["{tag}"], ' * bool(found.gpu_runner)
+        yield f'lane("{_free(name, before)}", {options}sanitize={_literal(sanitizers)}, {in_ci}default=False)\n'
 
 
 def lane_name(name: str, root: Path) -> str:

@@ -27,6 +27,9 @@ _IMPORTS_TORCHS_HELPERS = re.compile(r"^\s*(import|from) torch\.testing\._intern
 _TAKES_A_BENCHMARK = re.compile(r"def test\w*\([^)]*\b(time_kernel|benchmark)\b")
 _ADDS_A_CTEST = re.compile(r"^\s*(add_test|\w+_discover_tests|gtest_add_tests)\s*\(", re.MULTILINE | re.IGNORECASE)
 
+_RUNS_ON = re.compile(r"^\s*runs-on: *\[?([\w.,'\" -]+)\]? *(?:#.*)?$", re.MULTILINE)
+_HAS_A_GPU = re.compile(r"nvidia|cuda|\b[abh][12]00\b|(?<!amd.)(?<!intel.)gpu", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -38,6 +41,9 @@ class Survey:
     """The folder of the top ``CMakeLists.txt``, if that is not the root and is to be built."""
     ctest: bool
     has_a_jit: bool
+    has_kernels: bool
+    gpu_runner: list[str]
+    """The labels of a runner with a GPU, if the project's own workflows use one."""
     benchmarks: list[str]
     """The test files that have any."""
     has_submodules: bool
@@ -66,13 +72,16 @@ def survey(project: Project) -> Survey:
         build = replace(project.settings.build, source=PathName(source))
         backend = backend_for(replace(project, settings=replace(project.settings, build=build)))
     has_ctests = bool(backend and "cmake" in backend.programs) and _any_has(_ADDS_A_CTEST, root, _cmake_files(ours))
+    has_a_jit = bool(project.settings.compile.adapters) or _any_has(_IMPORTS_A_JIT, root, _python_files(ours))
     return Survey(
         paths=[] if configured else _test_folders(tests),
         has_tests=bool(tests) or configured or has_ctests,
         backend=backend,
         cmake_source=source,
         ctest=has_ctests and not empty,
-        has_a_jit=bool(project.settings.compile.adapters) or _any_has(_IMPORTS_A_JIT, root, _python_files(ours)),
+        has_a_jit=has_a_jit,
+        has_kernels=has_a_jit or any(path.suffix == ".cu" for path in ours),
+        gpu_runner=_gpu_runner(root),
         benchmarks=[str(path) for path in tests if _any_has(_TAKES_A_BENCHMARK, root, [path])],
         has_submodules=bool(submodules),
         extras=_for_tests(declared_by(project).extras),
@@ -95,6 +104,12 @@ def _doubts(files: list[Path], unbuilt: str | None, empty: list[str], has_ctests
         yield f"these submodules are empty: {', '.join(empty)}. Run `git submodule update --init --recursive`{then}"
     if others := [str(path) for path in files if _REQUIREMENTS_OF_A_PLATFORM.fullmatch(str(path))]:
         yield f'of {", ".join(others)}, add the one that you need to tool.kernlane.requirements, after "-r"'
+
+
+def _gpu_runner(root: Path) -> list[str]:
+    workflows = sorted((root / ".github" / "workflows").glob("*.y*ml"))
+    runners = (labels for file in workflows for labels in _RUNS_ON.findall(text_of(file)))
+    return re.findall(r"[\w.-]+", next(filter(_HAS_A_GPU.search, runners), ""))
 
 
 def _is_packaged(project: Project) -> bool:

@@ -8,10 +8,12 @@ from kernlane._caching import routing
 from kernlane._commands.build import Built
 from kernlane._devices.device import pinned_environment
 from kernlane._kernels import boot as kernels
+from kernlane._model.sanitizers import of_the_host
 from kernlane._os import host
 from kernlane._plan import Plan
 from kernlane._sanitize import host as sanitizers
 from kernlane._sanitize import preload
+from kernlane._sanitize.allocator import boot as allocator
 from kernlane._standin import install
 from kernlane._tuning import boot
 
@@ -21,12 +23,12 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
     env |= {"KERNLANE_SIZE": plan.size, "KERNLANE_ROOT": str(plan.project.root)}
     if plan.request.seed is not None:  # A set of cases then has one order, and so its ids one meaning, in every run.
         env["PYTHONHASHSEED"] = env.get("PYTHONHASHSEED") or str(1 + plan.request.seed % (2**32 - 1))
-    for part in (install, boot, kernels, routing, preload):  # A run that a test starts has its own.
+    for part in (install, boot, kernels, routing, preload, allocator):  # A run that a test starts has its own.
         env.pop(part.VARIABLE, None)
     env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
     env["PYTHONPATH"] = _boot.python_path(env)
     if built.stage:
-        env |= sanitizers.environment(plan.request.sanitize, built.stage.compiler, env)
+        env |= sanitizers.environment(of_the_host(plan.request.sanitize), built.stage.compiler, env)
         env["KERNLANE_BUILD_DIR"] = str(built.stage.build_folder)
         if (programs := built.stage.site / "bin").is_dir() and not programs.is_symlink():
             env["PATH"] = os.pathsep.join([str(programs), env["PATH"]])

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from kernlane._commands.run.dependency_step import DependencyStep
 from kernlane._commands.run.findings import annotated, notes_on, seconds_saved
 from kernlane._commands.run.kernel_step import KernelStep
 from kernlane._commands.run.origin import describe_origin, with_untracked_files
+from kernlane._commands.run.sanitizer_step import SanitizerStep, check_machine, combined
 from kernlane._commands.run.supervise import run_tests
 from kernlane._commands.run.tuning_step import TuningStep
 from kernlane._config.lanes import folder_name
@@ -45,7 +47,7 @@ from kernlane._model.errors import (
 from kernlane._model.kernels import Kernel
 from kernlane._model.request import SIZES, RunRequest, workload
 from kernlane._model.results import Outcome, Results, Shard
-from kernlane._model.sanitizers import slowdown
+from kernlane._model.sanitizers import compatible_sets, of_the_host, slowdown
 from kernlane._os.files import private_temporary_folder, scratch_folder
 from kernlane._os.log import FILE_NAME, log
 from kernlane._os.machine import as_expected
@@ -74,7 +76,7 @@ def run(project: Project, request: RunRequest) -> int:
     with command_log(out, "run", request), Interruptions(request.time_limit).watching() as interruptions:
         steps = _Run(project, request, out, interruptions)
         try:
-            steps.run(earlier)
+            steps.run_each_set_of_sanitizers(earlier)
         except Exception as error:
             steps.fail((known := as_expected(error)) or KernlaneError(f"Kernlane itself failed with {error!r}"))
             if not known:
@@ -96,15 +98,35 @@ class _Run:
     def __init__(self, project: Project, request: RunRequest, out: Path, interruptions: Interruptions) -> None:
         self.began, self._began_at = time.monotonic(), time.time()
         self._project = project
-        self._request = request
+        self._whole_request = self._request = request
         self._size = str(request.size)
         self._out = out
         self._interruptions = interruptions
         self._origin = describe_origin(project.root, request)
         shard = Shard(*request.shard) if request.shard else None
         self.results = Results(ExitCode.OK, seed=request.seed, size=self._size, origin=self._origin, shard=shard)
+        self._sanitizers = compatible_sets(request.sanitize)
+        self._finished: list[Results] = []
+        """Of the sets of sanitizers before the present one."""
 
-    def run(self, earlier: Results | None) -> None:
+    def run_each_set_of_sanitizers(self, earlier: Results | None) -> None:
+        """There is one set, which is empty, unless ``--sanitize`` names some."""
+        blank = self.results
+        for sanitizers in self._sanitizers:
+            if len(self._sanitizers) > 1:
+                say(f"running the tests under {', '.join(sanitizers)}")
+            self._request = replace(self._whole_request, sanitize=sanitizers)
+            self._run(earlier)
+            if self._is_last or self.results.exit_code not in (ExitCode.OK, ExitCode.TESTS_FAILED):
+                break
+            self._finished.append(self.results)
+            self.results = blank
+
+    @property
+    def _is_last(self) -> bool:
+        return self._request.sanitize == self._sanitizers[-1]
+
+    def _run(self, earlier: Results | None) -> None:
         project, request = self._project, self._request
         if project.state_elsewhere:
             say(f"the builds and the history are kept in {project.state}")
@@ -117,6 +139,7 @@ class _Run:
         base = read_kernels(request.base_kernels) if request.base_kernels else None
         with self._interruptions.allowed():  # It may wait for the ledger.
             devices = self._find_devices()
+        check_machine(self._whole_request.sanitize, devices)
         history = History(project.state, self._origin.model, workload(self._size, vars(request)))
         past = history.read()
         chooser = self._choose(earlier, past)
@@ -133,6 +156,7 @@ class _Run:
                 built = self._build(holding)
                 ctest = ctest_step.plan(built.stage, listed, paths, slowdown(request.sanitize))
             self._note(ctest_step.note)
+            sanitizing = SanitizerStep(project, request.sanitize, scratch)
             plan = Plan(
                 project,
                 request,
@@ -148,21 +172,24 @@ class _Run:
                 log=self._out / FILE_NAME,
                 ctest=ctest,
                 backtraces=prepare_backtraces(project.state / "build")
-                if built.stage and not request.sanitize
+                if built.stage and not of_the_host(request.sanitize)
                 else None,
                 own_modules=None if request.no_build else tuple(own_modules(project)),
+                tool=sanitizing.tool,
             )
             kernels, measurement = _instruments(plan, scope, built, base) if scope else (None, None)
             mapping = DependencyStep.for_run(plan, self._origin.commit)
             caches = holding.enter_context(keeping_compiles(project))
             if not measurement or project.settings.coverage.keep_jit_caches:
                 caches |= holding.enter_context(own_caches(project, built.stage, os.environ))
-            env = environment_for(plan, built) | caches | (kernels.environment() if kernels else {})
+            env = environment_for(plan, built) | caches | sanitizing.environment()
+            env |= kernels.environment() if kernels else {}
             if measurement:
                 env = measurement.environment(project.settings.coverage, env, for_a_map=bool(mapping))
             self._test(plan, built, env, measurement)
             if not scratch.exists():
                 raise MissingError(f"{scratch} was deleted during the run. Set TMPDIR to a folder that is left alone.")
+            self._note(sanitizing.note())
             if not marker.exists():
                 self._recover_from_deletion(built)
             self._remember(history)
@@ -182,7 +209,8 @@ class _Run:
 
     def final_results(self) -> Results:
         cancelled = self._interruptions.cancelled and self.results.exit_code == ExitCode.INTERRUPTED
-        return replace(self.results, seconds=round(time.monotonic() - self.began, 3), cancelled=cancelled)
+        results = reduce(combined, [*self._finished, self.results])
+        return replace(results, seconds=round(time.monotonic() - self.began, 3), cancelled=cancelled)
 
     def _add(self, **fields: Any) -> None:
         self.results = replace(self.results, **fields)
@@ -248,7 +276,8 @@ class _Run:
         env |= tuning.environment()
         began_collecting = time.monotonic() - self.began
         tested, account = run_tests(plan, env, self._interruptions, measurement.absorb if measurement else lambda: None)
-        self._interruptions.stop_clock()
+        if self._is_last:
+            self._interruptions.stop_clock()
         log.info("the tests ended: %d selected, and left out: %s", len(account.selected), account.left_out or "none")
         self._add(
             exit_code=tested.exit_code,
@@ -267,7 +296,7 @@ class _Run:
             self._add_phase("collecting", began_collecting, min(starts))
         if self.results.shard:
             self._add(shard=replace(self.results.shard, cut=" ".join(sorted(account.cuts)) or None))
-        self._note(*account.notes, *notes_on(plan, self.results))
+        self._note(*dict.fromkeys(account.notes), *notes_on(plan, self.results))
         if built.stage:
             check_libraries(built.stage, account.native_modules)
         check_imports(self._project, built.stage, account.imported)

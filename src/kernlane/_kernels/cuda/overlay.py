@@ -57,11 +57,13 @@ class Overlay:
             write_atomically(self._copy_of(name), with_probes(self._project.root.resolve(), name, file))
         settings = self._project.settings.coverage
         identity = hashlib.sha256(ascii([PREAMBLE, settings.sources, settings.omit]).encode()).hexdigest()[:8]
+        env = {**os.environ, **flavour.variables}
         variables = {
+            **flavour.variables,
             "KERNLANE_OVERLAY": str(self._folder),
-            "LD_PRELOAD": _extended("LD_PRELOAD", ":", _LIBRARY),  # It can't hold a path that has a space.
-            "LD_LIBRARY_PATH": _extended("LD_LIBRARY_PATH", ":", str(self._programs)),
-            "NVCC_APPEND_FLAGS": _extended("NVCC_APPEND_FLAGS", " ", "-Xfatbin=-compress=false"),
+            "LD_PRELOAD": _extended(env, "LD_PRELOAD", ":", _LIBRARY),  # It can't hold a path that has a space.
+            "LD_LIBRARY_PATH": _extended(env, "LD_LIBRARY_PATH", ":", str(self._programs)),
+            "NVCC_APPEND_FLAGS": _extended(env, "NVCC_APPEND_FLAGS", " ", "-Xfatbin=-compress=false"),
         }
         flags = (*flavour.compile_flags, f"-DKERNLANE_PROBES_{identity}")
         return replace(flavour, compile_flags=flags, variables=variables)
@@ -82,5 +84,5 @@ class Overlay:
         return self._copy_of(name).with_suffix(".refused")
 
 
-def _extended(variable: str, separator: str, value: str) -> str:
-    return separator.join(filter(None, [os.environ.get(variable), value]))
+def _extended(env: Mapping[str, str], variable: str, separator: str, value: str) -> str:
+    return separator.join(filter(None, [env.get(variable), value]))

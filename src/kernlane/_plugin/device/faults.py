@@ -10,6 +10,7 @@ from kernlane._devices.backends.backend import Driver
 from kernlane._os.processes import leave
 from kernlane._plan import Plan, Role
 from kernlane._plugin.device.driver_log import DriverLog
+from kernlane._plugin.device.sanitizers import Sanitizer
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._state.journal import Journal
 
@@ -19,8 +20,9 @@ _IF_INTENDED = "If the test means to do this, mark it with @pytest.mark.kernlane
 
 
 class DeviceGuard:
-    def __init__(self, plan: Plan, role: Role, journal: Journal) -> None:
+    def __init__(self, plan: Plan, role: Role, journal: Journal, sanitizer: Sanitizer | None = None) -> None:
         self._plan = plan
+        self._sanitizer = sanitizer
         self._journal = journal
         self._log = DriverLog()
         self._backend = backend_of(plan.devices[0]) if plan.devices else None
@@ -38,6 +40,11 @@ class DeviceGuard:
         if self._driver and not self._sticky:
             self._sticky = self._driver.sticky_error()
         return self._sticky
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether only a fresh process could judge another test."""
+        return bool(self._sanitizer and self._sanitizer.is_spent)
 
     def has_context(self) -> bool:
         return bool(self._driver and self._driver.has_context())
@@ -98,14 +105,17 @@ class DeviceGuard:
         findings = self._log.stop()
         if not self._driver or self._judged:
             return None
-        allowed = declaration_of(node).allow_faults
-        if error := self.sticky_error():
-            self._judged = True
-            if allowed or findings.sticky_error_asserted:
-                return None
+        error = self.sticky_error()
+        sanitized = self._sanitizer.inspect(error) if self._sanitizer else ""
+        self._judged = bool(error)
+        if declaration_of(node).allow_faults or (error and findings.sticky_error_asserted):
+            return None
+        if sanitized:
+            return sanitized
+        if error:
             lasting = f"The {_noun(node)} left the device with this error, which no later work survives."
             return f"{error}\n{lasting}\n{_IF_INTENDED}"
-        if findings.ignored_launches and not allowed:
+        if findings.ignored_launches:
             launches = "\n".join(findings.ignored_launches)
             unnoticed = "The driver refused this launch, so the kernel never ran, and no exception said so."
             return f"{launches}\n{unnoticed}\n{_IF_INTENDED}"

@@ -55,9 +55,12 @@ class Templates:
         if self._choice == "auto" and any(device.one_process for device in plan.devices):
             log.info("each worker collects for itself, since a device serves one process at a time")
             self._choice = "each"
+        if plan.tool:
+            log.info("each worker collects for itself, since it is started under %s", plan.tool.name)
+            self._choice = "each"
         self._reason = last.reason if self._choice == "auto" else ""
         """Why the workers can't be forked after collection."""
-        self._preloading = Preloading(plan.project.settings.preload, last.preloadable)
+        self._preloading = Preloading(() if plan.tool else plan.project.settings.preload, last.preloadable)
         self._fatal: dict[View, FatalImports] = defaultdict(FatalImports)
         self._collectors: dict[View, Template] = {}
         self._preloaders: dict[View, Template] = {}

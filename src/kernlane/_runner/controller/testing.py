@@ -47,7 +47,8 @@ class TestPass(Pass):
         self.amend: Callable[[Verdict], Verdict] = lambda verdict: verdict
         self._do, self._tell_the_reporter = do, tell_the_reporter
         self._policy, self._reruns = RetryPolicy(plan.request.retries), Reruns()
-        self._rechecks = Rechecks(plan.project.settings.rechecks if opened.workers != 1 else 0)
+        is_worth_it = opened.workers != 1 and not plan.tool  # Under a tool, a fresh worker imports everything.
+        self._rechecks = Rechecks(plan.project.settings.rechecks if is_worth_it else 0)
         self._stops_at_failures = opened.stops_at_failures
         self._set_aside: list[Job] = []
         """Where a failure may end the run, these wait until it has been retried."""

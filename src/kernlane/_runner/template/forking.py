@@ -12,6 +12,7 @@ from kernlane._plan import Plan
 from kernlane._runner.protocol import orders
 from kernlane._runner.protocol.channel import Channel
 from kernlane._runner.protocol.link import Link
+from kernlane._runner.template.under_a_tool import become_a_keeper_under
 
 Begin = Callable[[Link, socket], None]
 """The life of a new process, given its link, and the line on which it may serve as a template in turn."""
@@ -27,13 +28,16 @@ def serve(plan: Plan, line: socket, begin: Begin) -> None:
         signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
         begin(Link(plan, setup, link), socket(fileno=forks))
 
-    def become_keeper(setup: orders.Setup, link: int, keeper: int, forks: int) -> None:
+    def become_keeper(setup: orders.Setup, link: int, keeper: int, forks: int, *lease: int) -> None:
         requests.close()
+        if plan.tool and isinstance(setup, orders.Worker):
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            become_a_keeper_under(plan.tool, plan, setup, [link, keeper, *lease])
         keep(partial(become_child, setup, link, forks), socket(fileno=keeper), only_child=[link, forks])
 
     while setup := requests.receive():
         descriptors = requests.take_descriptors()  # A fourth is the lease, which the keeper and its child both hold.
-        fork(partial(become_keeper, setup, *descriptors[:3]))
+        fork(partial(become_keeper, setup, *descriptors))
         for own in descriptors:
             os.close(own)
     signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)

@@ -44,7 +44,7 @@ class Cleanup:
         if closed := self._output.closed_streams():
             self._journal.note(f"{test} closed {' and '.join(closed)}, so its worker was replaced")
             return replace(finished, retiring=True, is_ruined=True)
-        if INSTALLATION.scoped:  # A library may remember that GPU, or a made-up value.
+        if INSTALLATION.scoped or self._guard.is_spent:  # A library may remember the stand-in, or a made-up value.
             return replace(finished, retiring=True)
         return replace(finished, kept=self.release_memory())
 
