@@ -101,5 +101,5 @@ def test_a_crash_keeps_the_branches_of_earlier_tests(project):
 def test_each_settings_file_of_coverage_py(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     (tmp_path / "lib.py").write_text("x = 1\ndebugging()")
-    files = python.gather(tmp_path, Scope(tmp_path, (tmp_path,), ()), {}, Gaps(), branch=False)
+    files = python.PythonCoverage(Scope(tmp_path, (tmp_path,), ())).gather(tmp_path, {}, Gaps(), branch=False)
     assert files["lib.py"].lines == {1: 0}

@@ -1,11 +1,17 @@
 """One run's coverage, from the environment that records it to the merged lines."""
 
+import importlib.metadata
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+import sys
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from packaging.version import Version
 
 from kernlane._config.settings import CoverageSettings
 from kernlane._coverage.gaps import Gaps, never_compiled
@@ -18,7 +24,10 @@ from kernlane._impact.watching.log import OWNER, ROOTS, SHARED
 from kernlane._jits.libraries import CACHE_VARIABLES
 
 if TYPE_CHECKING:
+    from kernlane._coverage.python import PythonCoverage
     from kernlane._impact.mapping.mapper import Mapped
+
+_SECONDS_AT_A_TIME = 0.25
 
 
 def jit_caches_in(folder: Path, settings: CoverageSettings) -> dict[str, str]:
@@ -66,15 +75,27 @@ class Measurement:
         return env
 
     def absorb(self) -> None:
-        """Merge what can be merged while the tests are still running."""
+        """Do some of the merge's work while the tests are still running."""
         if self._native:
             self._native.absorb()
+        until = time.monotonic() + _SECONDS_AT_A_TIME
+        for _ in self._parsing:
+            if time.monotonic() > until:
+                break
+
+    @cached_property
+    def _python(self) -> "PythonCoverage":
+        from kernlane._coverage.python import PythonCoverage  # It imports coverage.py, which would delay every start.
+
+        return PythonCoverage(self._scope)
+
+    @cached_property
+    def _parsing(self) -> Iterator[None]:
+        return self._python.parse_ahead()
 
     def gather(self) -> tuple[Covered, Gaps]:
         """The merged lines, and what they lack."""
-        from kernlane._coverage import python  # It imports coverage.py, which would delay the start of every run.
-
-        files = python.gather(self._folder, self._scope, self._staged, self._gaps, branch=self._branch)
+        files = self._python.gather(self._folder, self._staged, self._gaps, branch=self._branch)
         if self._native:
             files |= self._native.gather(self._scope, branch=self._branch)
         else:
@@ -112,7 +133,19 @@ def _write_settings(folder: Path, measured: Iterable[Path], branch: bool) -> Pat
         "patch": "_exit",
         "include": ",".join(patterns),
         "omit": "*/site-packages/*",
+        "disable_warnings": "no-sysmon",  # A test may start an older Python.
     }
+    if not branch and _can_use_monitoring():
+        settings["core"] = "sysmon"
     path = folder / "coveragerc"
     path.write_text("\n".join(["[run]", *(f"{key} = {value}" for key, value in settings.items())]), encoding="utf-8")
     return path
+
+
+def _can_use_monitoring() -> bool:
+    """``sys.monitoring`` costs next to nothing, where a tracer doubles the time to import torch.
+
+    Before torch 2.9, ``torch.compile`` would try to compile its callbacks.
+    """
+    torches = importlib.metadata.distributions(name="torch")
+    return sys.version_info >= (3, 12) and all(Version(each.version).release >= (2, 9) for each in torches)

@@ -3,13 +3,15 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import coverage
 from coverage.exceptions import CoverageException
-from coverage.results import Analysis
+from coverage.python import PythonFileReporter
+from coverage.results import Analysis, analysis_from_file_reporter
 
 from kernlane._coverage.gaps import Gaps
 from kernlane._coverage.lines import Covered, FileCoverage
@@ -17,25 +19,44 @@ from kernlane._coverage.recording import traced_in
 from kernlane._coverage.scope import Scope
 from kernlane._model.errors import CoverageError
 
+_NOT_PYTHON = (CoverageException, SyntaxError, ValueError)
 
-def gather(folder: Path, scope: Scope, sources: Mapping[Path, Path], gaps: Gaps, *, branch: bool) -> Covered:
-    """`sources` leads from staged files back to the project's. What can't be read is added to `gaps`."""
-    executed: dict[str, set[Any]] = defaultdict(set)
-    for file, traced in _recorded(folder / "python", gaps.losses):
-        executed[str(sources.get(Path(file), Path(file)).resolve())].update(map(tuple, traced) if branch else traced)
-    analyser = _analyser(scope.root)
-    (analyser.get_data().add_arcs if branch else analyser.get_data().add_lines)(executed)
-    files: Covered = {}
-    for name, path in scope.python_files().items():
-        try:
-            analysis = analyser._analyze(str(path))  # The public methods count branches, but don't say which.
-        except (CoverageException, SyntaxError, ValueError) as error:
-            gaps.unmeasured[name] = f"it can't be read as Python: {error}"
-            continue
-        if analysis.statements:
-            lines = dict.fromkeys(analysis.statements, 1) | dict.fromkeys(analysis.missing, 0)
-            files[name] = FileCoverage(lines, _branches(analysis) if branch else {})
-    return files
+
+class PythonCoverage:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._parsed: dict[Path, PythonFileReporter] = {}
+
+    def parse_ahead(self) -> Iterator[None]:
+        """Yields after each file. It spares `gather` most of its time, and leaves every error for that to report."""
+        with suppress(CoverageError):
+            analyser = _analyser(self._scope.root)
+            for path in self._scope.python_files().values():
+                with suppress(*_NOT_PYTHON):
+                    (reporter := PythonFileReporter(str(path), analyser)).lines()
+                    self._parsed[path] = reporter
+                yield
+
+    def gather(self, folder: Path, sources: Mapping[Path, Path], gaps: Gaps, *, branch: bool) -> Covered:
+        """`sources` leads from staged files back to the project's. What can't be read is added to `gaps`."""
+        executed: dict[str, set[Any]] = defaultdict(set)
+        for file, traced in _recorded(folder / "python", gaps.losses):
+            name = str(sources.get(Path(file), Path(file)).resolve())
+            executed[name].update(map(tuple, traced) if branch else traced)
+        analyser = _analyser(self._scope.root)
+        (analyser.get_data().add_arcs if branch else analyser.get_data().add_lines)(executed)
+        files: Covered = {}
+        for name, path in self._scope.python_files().items():
+            try:  # The public methods count branches, but don't say which.
+                reporter = self._parsed.pop(path, None) or PythonFileReporter(str(path), analyser)
+                analysis = analysis_from_file_reporter(analyser.get_data(), 0, reporter, reporter.filename)
+            except _NOT_PYTHON as error:
+                gaps.unmeasured[name] = f"it can't be read as Python: {error}"
+                continue
+            if analysis.statements:
+                lines = dict.fromkeys(analysis.statements, 1) | dict.fromkeys(analysis.missing, 0)
+                files[name] = FileCoverage(lines, _branches(analysis) if branch else {})
+        return files
 
 
 def _branches(analysis: Analysis) -> dict[tuple[int, int], int]:
