@@ -381,6 +381,21 @@ def test_each_way_to_import_and_what_is_read_meanwhile(project, collect):
         assert len(selected_by(project, name).split()) == sum("/test_" in name for name in IMPORTS), name
 
 
+def test_a_module_that_loads_itself_when_looked_at_is_left_alone(project):
+    """The package `py`, which pytest imports if it is installed, is such a module."""
+    lazy = """
+        import sys, types
+        class Lazy(types.ModuleType):
+            @property
+            def __dict__(self): raise SystemExit("loaded")
+        sys.modules[__name__].__class__ = Lazy
+    """
+    project.write({"tests/test_a.py": "import lazy\ndef test_a(): import lazy", "lazy.py": lazy, "conftest.py": ""})
+    project.commit()
+    project.run("--coverage").expect(0, "1 passed")
+    assert selected_by(project, "lazy.py") == "a"
+
+
 def test_native_code_that_runs_at_import_counts_for_each_test_that_can_have_its_result(project):
     project.write({name: text for name, text in FILES.items() if name.startswith(("CMake", "csrc", "src"))})
     project.write(

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from kernlane._jits.description import Jit
 from kernlane._jits.helper import Helper, HelperDied
 from kernlane._os.log import log
+from kernlane._util.post_import import namespace_of
 
 _Values = dict[tuple[str, str], object]
 """By the file of a module, and the name of a function in it. The suite may import another copy than the helper did."""
@@ -57,5 +58,5 @@ def _replace(package: str, name: str, function: object, value: object) -> None:
     """Also in each module of the package that has imported it by name."""
     known = functools.cache(lambda: value)
     for module_name, module in list(sys.modules.items()):
-        if module_name.partition(".")[0] == package and getattr(module, "__dict__", {}).get(name) is function:
+        if module_name.partition(".")[0] == package and namespace_of(module_name).get(name) is function:
             setattr(module, name, known)

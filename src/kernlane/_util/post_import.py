@@ -34,6 +34,12 @@ def follow(module: ModuleType, path: str) -> Any:
     return found
 
 
+def namespace_of(name: str) -> dict[str, Any]:
+    """Of a module that is loaded. A look-up would make a lazy one load itself, as may its class's own ``__dict__``."""
+    module = sys.modules.get(name)
+    return vars(ModuleType)["__dict__"].__get__(module) if issubclass(type(module), ModuleType) else {}
+
+
 class _Finder:
     """Has the other finders find a module that has actions, and puts an `_ActingLoader` in its spec."""
 

@@ -15,6 +15,7 @@ from kernlane._plugin.selection.marker import declaration_of
 from kernlane._runner.protocol import messages
 from kernlane._runner.protocol.link import Link
 from kernlane._util.audit import listen
+from kernlane._util.post_import import namespace_of
 
 FIXTURES = ("time_kernel", "benchmark")
 
@@ -82,7 +83,7 @@ class Benchmarking:
         return outcome
 
     def pytest_runtest_logfinish(self) -> None:
-        modules = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        modules = (namespace_of(name).get("__file__") for name in list(sys.modules))
         files = {file for file in modules if isinstance(file, str)} | {file for file in mapped_files() if ".so" in file}
         files |= self._executed
         self._link.send(messages.Used(modules=tuple(f for f in files - self._loaded if not f.startswith(_OURS))))

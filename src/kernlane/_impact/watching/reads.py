@@ -18,6 +18,7 @@ from kernlane._impact.watching.log import OWNER, PYTEST, ROOTS, SHARED, Kind
 from kernlane._impact.watching.programs import can_be_followed, words_of
 from kernlane._util.audit import listen
 from kernlane._util.dynamo import call_uncompiled
+from kernlane._util.post_import import namespace_of
 from kernlane._util.unmocked import json, write
 
 _EVENTS = (
@@ -187,24 +188,15 @@ class Reads:
         return f"{path}/".startswith(self._roots) and not is_installed
 
     def _may_be_the_projects(self, module: str) -> bool:
-        return type(file := _namespace(module).get("__file__")) is not str or self._is_the_projects(file)
+        return type(file := namespace_of(module).get("__file__")) is not str or self._is_the_projects(file)
 
     def _file_of(self, module: str) -> str | None:
-        return self.own_path(file) if type(file := _namespace(module).get("__file__")) is str else None
+        return self.own_path(file) if type(file := namespace_of(module).get("__file__")) is str else None
 
     def _write(self, entries: Sequence[tuple[object, ...]]) -> None:
         if new := [entry for entry in entries if entry not in self._seen]:
             self._seen.update(new)
             write(f"{self._folder}/{getpid()}", b"\n" + json.dumps([self._served, new]).encode(), os.O_APPEND)
-
-
-def _namespace(module: str) -> dict[str, Any]:
-    """An ordinary look-up would make a lazy module load itself."""
-    try:
-        namespace: dict[str, Any] = object.__getattribute__(sys.modules.get(module), "__dict__")
-    except AttributeError:
-        return {}
-    return namespace
 
 
 def _is_the_harness(frame: FrameType | None) -> bool:
