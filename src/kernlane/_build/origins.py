@@ -19,6 +19,8 @@ from kernlane._model.errors import BuildError
 from kernlane._os import git
 from kernlane._selection.examples import is_test
 
+_ENDS_A_NAME = re.compile(rb"\.[\w+]{1,5}\0")
+_LONGEST_NAME = 256
 _VERSION_FILE = re.compile(r"_*version_*(\.\w+)?", re.IGNORECASE)
 _OR_ELSE = "To test what is installed all the same, pass --no-build."
 
@@ -73,6 +75,14 @@ class _Checkout:
     def _files(self) -> list[str]:
         return project_files(self._project)
 
+    @cached_property
+    def _native(self) -> dict[str, float]:
+        """When each of the project's native files last changed."""
+        ours = (
+            file for file in self._files if file.endswith(NATIVE) and BESIDE_A_PACKAGE.isdisjoint(file.split("/")[:-1])
+        )
+        return {file: path.stat().st_mtime for file in ours if (path := self._root / file).is_file()}
+
     def check_copy(self, name: str, copy: Path) -> None:
         if (own := self.modules[name]).resolve() == copy.resolve():
             return
@@ -94,9 +104,8 @@ class _Checkout:
         if name in self._strangers or self._is_tracked(library):
             return
         made_at = library.stat().st_mtime
-        if newer := next(
-            (file for file in self._sources_of(library) if (self._root / file).stat().st_mtime > made_at), None
-        ):
+        later = {file for file, changed_at in self._native.items() if changed_at > made_at}
+        if later and (newer := next(filter(later.__contains__, self._sources_of(library)), None)):
             raise BuildError(
                 f"the tests loaded {library}, which is older than its source {newer}. Rebuild it, or have Kernlane "
                 f"build the project: see tool.kernlane.build. {_OR_ELSE}"
@@ -104,15 +113,13 @@ class _Checkout:
 
     def _sources_of(self, library: Path) -> list[str]:
         """Unless it is stripped, a library has the names of the files that it was compiled from."""
-        native = [
-            file
-            for file in self._files
-            if file.endswith(NATIVE)
-            and BESIDE_A_PACKAGE.isdisjoint(file.split("/")[:-1])
-            and (self._root / file).is_file()
-        ]
-        compiled, content = [file for file in native if not file.endswith(HEADERS)], library.read_bytes()
-        if named := [file for file in compiled if any(name in content for name in _names_in_a_library(file))]:
+        native, content = list(self._native), library.read_bytes()
+        compiled = [file for file in native if not file.endswith(HEADERS)]
+        ends = (match.end() for match in _ENDS_A_NAME.finditer(content))
+        names = b"".join(
+            content[max(0, end - _LONGEST_NAME) : end] for end in ends
+        )  # Far less to search, for each file.
+        if named := [file for file in compiled if any(name in names for name in _names_in_a_library(file))]:
             return sorted(Includes(self._root, native).closure(named, ()))
         return native if compiled and b"\0.symtab\0" not in content else []
 
