@@ -100,3 +100,9 @@ def test_tests_that_were_cut_off_are_told_from_a_hang(capsys, tmp_path):
     text = "\n".join(last_lines(capsys, tmp_path, *tests))
     assert "the time limit cut off 2 running tests" in text
     assert "look first at stuck: The test was still running. It may hang: it ran for 20 s, and it took 1.0 s" in text
+
+
+def test_xdist_runs_the_tests_where_a_variable_has_loaded_it(project):
+    project.env["PYTEST_PLUGINS"] = "xdist.plugin"
+    project.write(test_a="def test_a(worker_id): assert worker_id == 'gw0'")
+    project.run("--runner", "xdist", "--workers", "1").expect(0, "1 passed")

@@ -122,7 +122,9 @@ def test_a_lane_that_compiles_and_one_that_runs_are_merged(project):
     project.env["TRITON_INTERPRET"] = "1"
     assert project.run("--coverage", "--out", "out-ran").expect(0).kernel_lines("ran") == project.marked_lines("ran")
     merged = project.kernlane("merge", "out-compiled", "out-ran", "--out", "out-both")
-    merged.expect(0, "Kernels 72.7% (16 of 22 lines)", "Kernels compiled 90.9% (20 of 22 lines)")
+    merged.expect(
+        0, "3 kernels compiled, and 2 ran", "Kernels 72.7% (16 of 22 lines)", "Kernels compiled 90.9% (20 of 22 lines)"
+    )
     assert merged.kernel_lines("compiled") == project.marked_lines("untaken")
     assert merged.covered & project.marked_lines("ran", "untaken", "unreached") == project.marked_lines("ran")
 

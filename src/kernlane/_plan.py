@@ -76,7 +76,11 @@ class Plan:
     def pytest_args(self) -> list[str]:
         """The plan travels in the arguments, which reach xdist's workers but not a pytest that a test starts."""
         ours = ["-p", "kernlane._plugin.in_run", f"--kernlane-plan={self.file}", "--continue-on-collection-errors"]
-        xdist = ["-p", "xdist"] if self.request.runner == "xdist" else []
+        given = " ".join(
+            [*self.request.pytest_args, *(os.environ.get(f"PYTEST_{x}", "") for x in ("PLUGINS", "ADDOPTS"))]
+        )
+        # Autoloading may be off. But pytest refuses to load a plugin under a second name.
+        xdist = ["-p", "xdist"] if self.request.runner == "xdist" and "xdist.plugin" not in given else []
         return [*ours, *xdist, *self.paths, *self.request.pytest_args]
 
     def save(self) -> None:

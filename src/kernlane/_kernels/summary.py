@@ -20,6 +20,7 @@ def summarise(kernels: Sequence[Kernel], base: Iterable[Kernel] | None) -> Kerne
     return KernelSummary(
         total=len(kernels),
         compiled=sum(kernel.state > State.UNREACHED for kernel in kernels),
+        ran=sum(kernel.state is State.RAN for kernel in kernels),
         spilling=tuple(sorted(spilling, key=lambda each: -each.resources.spills)),
         changes=None
         if base is None

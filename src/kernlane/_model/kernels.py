@@ -92,6 +92,7 @@ class KernelSummary:
     spilling: tuple[Usage, ...] = ()
     changes: tuple[KernelChange, ...] | None = None
     """``None`` if there was no base to compare with."""
+    ran: int = 0
 
 
 def joined(kernels: Iterable[Kernel]) -> list[Kernel]:

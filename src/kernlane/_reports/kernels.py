@@ -10,7 +10,8 @@ def describe_kernels(summary: KernelSummary | None) -> list[str]:
     if not (summary and summary.total):
         return []
     unchanged = "; none has changed its resources against the base" * (summary.changes == ())
-    return [f"{summary.compiled} of the project's {plural(summary.total, 'kernel')} compiled{unchanged}"]
+    ran = f", and {summary.ran} ran" * bool(summary.ran)
+    return [f"{summary.compiled} of the project's {plural(summary.total, 'kernel')} compiled{ran}{unchanged}"]
 
 
 def describe_spills(summary: KernelSummary | None) -> list[str]:

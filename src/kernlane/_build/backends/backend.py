@@ -88,7 +88,7 @@ class Backend(abc.ABC):
     def original(self, folder: Path, path: Path) -> Path:
         """The project's file that a compiler has read as `path`."""
         copy = self.copy_of_the_project(folder)
-        if not copy or not path.is_relative_to(folder):
+        if not copy or not str(path).startswith(f"{folder}/"):  # pathlib would take seconds over torch's headers.
             return path
         own = Path(os.path.normpath(self.project.root / os.path.relpath(path, copy)))
         return own if own.exists() else path.resolve()
