@@ -1,7 +1,8 @@
 """Undoes a project's recent commits, one at a time, and prints what ``--changed`` selects for each.
 
 Run it in a clean checkout, after a coverage run there:  python past_commits.py --count 30 src/ops
-It runs no test: the shares of time are from the history.
+It runs no test: the shares of time are from that run.
+Tests that failed in it are left out, since they are always selected.
 """
 
 import argparse
@@ -31,7 +32,8 @@ def main() -> None:
         parser.error("the checkout has edits, which would be lost")
     gc.set_threshold(100_000)  # As the command does.
     setting = list(read_maps(project.state))[-1]
-    seconds = {test["id"]: test["seconds"] for test in json.loads(args.results.read_text())["tests"]}
+    tests = json.loads(args.results.read_text())["tests"]
+    seconds = {test["id"]: test["seconds"] for test in tests if test["outcome"] != "failed"}
     shares, slowest = [], 0.0
     print("| Commit | Share of the time | Test files | First reason |\n|---|---|---|---|")
     for commit in git("log", "--format=%h", f"-{args.count}", "--", *args.paths).split():

@@ -396,6 +396,23 @@ def test_a_module_that_loads_itself_when_looked_at_is_left_alone(project):
     assert selected_by(project, "lazy.py") == "a"
 
 
+def test_the_programs_of_torch_compile_tie_no_test_to_every_file(project):
+    starts = "import subprocess\ndef start(): subprocess.run(['true'])\n"
+    project.write(
+        {"site-packages/pool.py": f"__name__ = 'torch._inductor.pool'\n{starts}", "site-packages/tool.py": starts}
+    )
+    project.write(
+        {f"tests/test_{name}.py": f"import {name}\ndef test_it(): {name}.start()" for name in ("pool", "tool")}
+    )
+    project.write(
+        {".gitignore": "site-packages"}, conftest="import sys, lib\nsys.path.append('site-packages')", lib="A = 1"
+    )
+    project.write(other="def unused(): pass")
+    project.commit()
+    project.run("--coverage").expect(0, "2 passed")
+    assert selected_by(project, "other.py") == "tool"
+
+
 def test_native_code_that_runs_at_import_counts_for_each_test_that_can_have_its_result(project):
     project.write({name: text for name, text in FILES.items() if name.startswith(("CMake", "csrc", "src"))})
     project.write(

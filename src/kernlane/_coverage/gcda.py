@@ -6,7 +6,7 @@ a length and a body: a function's record is followed by one with its 64-bit coun
 
 import operator
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 _MAGIC = 0x67636461
 _FUNCTION = 0x01000000
@@ -41,7 +41,7 @@ class Counts:
         return all(max(counters, default=0) < _MOST_RUNS for counters in self._functions.values())
 
     def executed(self) -> set[bytes]:
-        """A key for each function that ran, by which `function_records` finds it."""
+        """A key for each function that ran, by which `function_record` finds it."""
         return {function for function, counters in self._functions.items() if any(counters)}
 
     def add(self, other: "Counts") -> None:
@@ -72,14 +72,11 @@ class Counts:
             raise ValueError("it is cut short")
 
 
-def function_records(notes: bytes, functions: Iterable[bytes]) -> list[bytes | None]:
-    """Each function's record in a notes file, which names its source. It begins as the one in a count file does."""
+def function_record(notes: bytes, function: bytes) -> bytes | None:
+    """A function's record in a notes file, which names its source. It begins as the one in a count file does."""
     unit = 1 if _gcc_major(_WORDS.unpack_from(notes)[1]) >= 12 else 4
-    starts = (notes.find(function) for function in functions)
-    return [
-        notes[start : start + unit * _WORDS.unpack_from(notes, start - _WORDS.size)[1]] if start > 0 else None
-        for start in starts
-    ]
+    start = notes.find(function)
+    return notes[start : start + unit * _WORDS.unpack_from(notes, start - _WORDS.size)[1]] if start > 0 else None
 
 
 def _gcc_major(version: int) -> int:

@@ -5,9 +5,10 @@ import re
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
-from kernlane._coverage.gcda import function_records
+from kernlane._coverage.gcda import function_record
 from kernlane._coverage.instrument import InstrumentedBuild
 from kernlane._coverage.native import NativeCoverage
 
@@ -27,7 +28,9 @@ class Objects:
         self._wanted: dict[Path, list[str]] = {}
         for note in self._inputs:
             self._read_symbols(note)
-        self._notes: dict[Path, bytes] = {}
+        self._notes = cache(lambda note: (self._build.records / note).read_bytes())
+        self._only_instantiates = cache(lambda note: _name_of(self._inputs[note][0]) not in self._notes(note))
+        self._places: dict[tuple[Path, bytes], frozenset[Path]] = {}
 
     def opens_files(self, owner: str) -> bool:
         """Which files, nobody can tell."""
@@ -40,21 +43,24 @@ class Objects:
         for note, functions in self._executed[owner].items():
             if note not in self._inputs:
                 continue
-            source, *headers = self._inputs[note]
-            name = os.fsencode(source.name) + b"\0"
-            if note not in self._notes:
-                self._notes[note] = (self._build.records / note).read_bytes()
-            records = function_records(self._notes[note], functions)
-            files.update(
-                header for header in headers if any(os.fsencode(header.name) + b"\0" in r for r in records if r)
-            )
-            only_instantiates = name not in self._notes[note]
-            if only_instantiates or any(record is None or name in record for record in records):
+            places = set[Path]().union(*(self._places_of(note, function) for function in functions))
+            files |= places
+            if self._inputs[note][0] in places:
                 used.append(note)
         for note in used:
             used += self._defining(self._wanted[note]).difference(used)
             files.update(self._inputs[note])
         return files
+
+    def _places_of(self, note: Path, function: bytes) -> frozenset[Path]:
+        """The inputs that a function's record names. The source counts wherever that can't be told."""
+        if (note, function) not in self._places:
+            source, notes = self._inputs[note][0], self._notes(note)
+            record = function_record(notes, function)
+            named = {path for path in self._inputs[note] if record and _name_of(path) in record}
+            is_the_sources = record is None or self._only_instantiates(note)
+            self._places[note, function] = frozenset(named | {source} if is_the_sources else named)
+        return self._places[note, function]
 
     def _defining(self, symbols: Iterable[str]) -> set[Path]:
         """Reading a table runs no line of the file that defines it."""
@@ -75,6 +81,10 @@ def _inputs(build: InstrumentedBuild) -> dict[Path, list[Path]]:
         output.with_suffix(".gcno"): [source, *(header for header in headers if not _is_the_systems(header))]
         for output, (source, *headers) in build.backend.object_inputs(build.folder).items()
     }
+
+
+def _name_of(path: Path) -> bytes:
+    return os.fsencode(path.name) + b"\0"
 
 
 def _is_the_systems(header: Path) -> bool:

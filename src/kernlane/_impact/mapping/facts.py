@@ -11,6 +11,7 @@ from kernlane._impact.source.functions import Function, hides_calls
 from kernlane._impact.source.includes import Includes
 from kernlane._impact.source.outline import CHECKS, EFFECTS
 from kernlane._impact.watching.log import Kind
+from kernlane._os.log import log_once
 
 
 class Facts:
@@ -19,6 +20,7 @@ class Facts:
 
     def nodes(self, fact: Fact) -> set[Node]:
         if fact.kind is Kind.PROGRAM:
+            log_once(f"the map can't tell which files {fact.name} reads, so any change selects the tests that run it")
             return {ANYTHING}
         if fact.kind is Kind.INCLUDE:
             return {Node(file, CODE) for file in self._includes.closure((), [fact.name])}

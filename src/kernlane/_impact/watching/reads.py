@@ -152,7 +152,7 @@ class Reads:
             owner = SHARED if self._served == PYTEST else self._served
             is_followed = can_be_followed(words, environ if env is None else env, owner)
             is_a_plugins = self._served == self._background and not self._places()  # As when it asks about the commit.
-            if not is_followed and not is_a_plugins:
+            if not (is_followed or is_a_plugins or _is_inductors(sys._getframe(1))):
                 self._hold(Kind.PROGRAM, words[0].rpartition("/")[2] if words else "")
             is_a_script = is_followed and words[0].rpartition("/")[2].startswith("python")
             for path in filter(isfile, (join(fsdecode(cwd or ""), word) for word in words)):  # noqa: PTH118
@@ -205,6 +205,12 @@ def _is_the_harness(frame: FrameType | None) -> bool:
         if (package := _package_of(each)) in _LOADERS or package not in sys.stdlib_module_names:
             return package in (*_LOADERS, *_HARNESS) and not str(each.f_globals["__name__"]).endswith("resources")
     return True
+
+
+def _is_inductors(frame: FrameType) -> bool:
+    """``torch.compile`` starts Pythons that only compile what it has generated, and hides the run from them."""
+    caller = _first_outside(frame, ("kernlane", "subprocess"))
+    return bool(caller and str(caller.f_globals.get("__name__")).startswith("torch._inductor."))
 
 
 def _is_importing(frame: FrameType) -> bool:
