@@ -2,9 +2,10 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier, Event
+from threading import Barrier, Event, current_thread, main_thread
 
-from kernlane._os.host_locks import HostLock
+from kernlane._os import host_locks
+from kernlane._os.host_locks import HostLock, in_turn
 from kernlane._tuning.cores import Cores
 
 HOLDER = "import sys; from kernlane._os.host_locks import *; HostLock(sys.argv[1], 'a').try_to_take(); print(); input()"
@@ -35,6 +36,31 @@ def test_a_holder_that_hangs_is_passed_and_one_that_is_killed_is_gone(tmp_path):
         holder.kill()
     with lock.held(300) as is_contended:
         assert not is_contended
+
+
+def test_a_holder_that_comes_straight_back_lets_a_waiter_go_first(tmp_path, monkeypatch):
+    turns, is_waiting, has_come_back = [], Event(), Event()
+
+    def nap(_):
+        """The waiter sleeps through the release, until the holder has had to wait too."""
+        if current_thread() is main_thread():
+            has_come_back.set()
+        else:
+            is_waiting.set()
+            has_come_back.wait(300)
+
+    def take_a_turn(name):
+        with in_turn(str(tmp_path), "a", 300, 300) as is_crowded:
+            turns.append((name, is_crowded))
+
+    monkeypatch.setattr(host_locks, "sleep", nap)
+    with ThreadPoolExecutor(1) as threads:
+        with in_turn(str(tmp_path), "a", 300, 300) as is_crowded:
+            threads.submit(take_a_turn, "waiter")
+            is_waiting.wait(300)
+        take_a_turn("holder")
+        has_come_back.set()
+    assert (is_crowded, turns) == (False, [("waiter", True), ("holder", True)])
 
 
 def test_threads_compile_together_on_idle_cores_and_in_turn_on_busy_ones(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ The compilers' wrapper imports this module at each compile, so it imports little
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from hashlib import sha256
 from os import close, fstat, getpid, stat, unlink, utime  # Bound now, since a test may patch os and time.
@@ -73,3 +73,16 @@ class HostLock:
             yield is_contended
         finally:
             self.release()
+
+
+@contextmanager
+def in_turn(folder: str, name: str, patience: float, longest_wait: float) -> Iterator[bool]:
+    """As `HostLock.held`, but a holder that comes straight back has to let a waiter go first.
+
+    Waiters only look now and then, so it would otherwise keep the lock, and never learn that they are there.
+    """
+    began = monotonic()
+    with ExitStack() as turn:
+        with HostLock(folder, f"next for {name}").held(patience, longest_wait) as has_queued:
+            has_waited = turn.enter_context(HostLock(folder, name).held(patience, longest_wait - (monotonic() - began)))
+        yield has_queued or has_waited

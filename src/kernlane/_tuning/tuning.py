@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from kernlane._model.request import Autotune
 from kernlane._os.files import write_atomically
-from kernlane._os.host_locks import HostLock
+from kernlane._os.host_locks import HostLock, in_turn
 from kernlane._os.log import log
 from kernlane._standin.install import INSTALLATION
 from kernlane._standin.standin import candidate
@@ -123,8 +123,8 @@ class Tuning:
         if self._keeps_to_itself:
             yield False
             return
-        turn = HostLock(self._setup.locks, f"trial {_of_the_device('uuid')}")
-        with turn.held(_TRIAL_PATIENCE, _LONGEST_WAIT_FOR_A_TURN) as is_crowded:
+        name = f"trial {_of_the_device('uuid')}"
+        with in_turn(self._setup.locks, name, _TRIAL_PATIENCE, _LONGEST_WAIT_FOR_A_TURN) as is_crowded:
             yield is_crowded
 
     def shared(self, key: str, measure: Callable[[], _Value], holds: Callable[[_Value], bool]) -> _Value:
