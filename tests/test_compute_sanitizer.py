@@ -1,5 +1,6 @@
 """``--sanitize`` with compute-sanitizer's tools. `standins/reports` has what release 2025.3 printed on an H100."""
 
+import json
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ import subprocess
 import pytest
 
 from harness import STANDINS, needs
-from kernlane._model.sanitizers import compatible_sets
+from kernlane._model.sanitizers import compatible_sets, is_accepted
 from kernlane._sanitize.tool_reports import Kind, reports_in
 
 REPLAY = f"""
@@ -154,6 +155,35 @@ def test_sound(): pass
     assert re.findall(r"^(\w+check): ", found["test_both"]["message"], re.MULTILINE) == ["memcheck", "racecheck"]
     assert found["test_race"]["command"].endswith("--sanitize racecheck")
     assert replaying.run("--rerun-failed").expect(1).outcomes == {"test_race": "failed", "test_both": "failed"}
+
+
+def test_a_run_that_ends_before_its_last_tool_has_passed_nothing(replaying):
+    tests = """
+def test_quick(): pass
+def test_stops():
+    if "--tool=racecheck" in options(): pytest.exit("enough", 2)
+"""
+    found = run(replaying, "racecheck,synccheck", tests, "--workers", "1").expect(2).tests["test_quick"]
+    assert (found["outcome"], found["message"]) == ("not-run", "the run ended before it came to synccheck")
+
+
+def test_a_tool_under_which_all_tests_skip_does_not_stop_the_next(replaying):
+    tests = """
+def test_a():
+    if "--tool=racecheck" in options(): pytest.skip("slow")
+    prints(recorded("synccheck"))
+"""
+    run(replaying, "racecheck,synccheck", tests).expect(1, "synccheck: Barrier error")
+    history = json.loads((replaying.root / ".kernlane/history.json").read_text())["models"]["Stand-in GPU"]
+    assert list(history) == ["full, sanitize racecheck, sanitize synccheck"]
+
+
+def test_a_race_in_words_that_are_not_known_still_counts():
+    assert [each.kind for each in reports_in("========= Warning: Race reported between a and b")] == [Kind.PROJECT]
+
+
+def test_an_accepted_line_stands_for_no_longer_number():
+    assert [is_accepted(f"at a.py:{line}\nb.py:1", ["a.py:29", "b.py"]) for line in (29, 290)] == [True, False]
 
 
 def test_a_device_that_the_tool_does_not_support(replaying):

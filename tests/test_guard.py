@@ -149,6 +149,39 @@ def test_other(): store(ints(5), 5)
     assert run(guarded, tests).outcomes == {"test_marked": "passed", "test_listed": "passed", "test_other": "failed"}
 
 
+def test_a_childs_fault_and_each_of_its_stray_writes_count(guarded):
+    guarded.write({"pyproject.toml": '[tool.kernlane.sanitize]\naccept = ["tensor of 36 bytes"]'})
+    tests = """
+def child(code): subprocess.run([sys.executable, "-c", f"from helpers import *; {code}"], capture_output=True)
+def test_far(): child("store(ints(8), 8)")
+def test_two(): child("store(ints(5), 5), store(ints(9), 9)")
+def test_accepted(): child("store(ints(9), 9)")
+@pytest.mark.kernlane(allow_faults=True)
+def test_marked(): child("store(ints(8), 8)")
+def test_noise(): print("loader: runtime error: no such plugin", file=sys.stderr)
+"""
+    found = run(guarded, tests).expect(1, "2 failed, 3 passed").tests
+    assert "unmapped memory, such as follows each tensor, in a child process" in found["test_far"]["message"]
+    assert "20 bytes" in found["test_two"]["message"]
+
+
+def test_neither_xfail_nor_a_retry_clears_a_finding(guarded):
+    tests = """
+from signal_box import *
+@pytest.mark.xfail(reason="tolerance")
+def test_xfail(): store(ints(5), 5)
+def test_once():
+    if not told("tried"): tell("tried"), store(ints(5), 5)
+"""
+    assert run(guarded, tests, "--retries", "1").outcomes == {"test_xfail": "failed", "test_once": "failed"}
+
+
+def test_a_stray_write_at_import_fails_that_file(guarded):
+    guarded.write(test_b="def test_innocent(): pass")
+    finished = run(guarded, "store(ints(5), 5)\ndef test_a(): pass").expect(1, "wrote past the end")
+    assert finished.outcomes == {"test_a.py": "error", "test_innocent": "passed"}
+
+
 def test_a_test_that_needs_torchs_own_allocator_is_skipped(guarded):
     tests = "def test_a(): ints(1), torch.cuda.memory_snapshot()\ndef test_b(): pass"
     assert "needs that one's snapshot" in run(guarded, tests).expect(0, "1 skipped").tests["test_a"]["message"]

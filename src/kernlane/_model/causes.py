@@ -22,6 +22,7 @@ class Cause(enum.Enum):
     """The worker's own collection lacks the test."""
     KILLED = enum.auto()
     """Someone else has sent SIGKILL."""
+    SANITIZER = enum.auto()
     OTHER = enum.auto()
 
 

@@ -1,6 +1,7 @@
 """The names that ``--sanitize`` takes."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 GUARD = "guard"
@@ -32,3 +33,8 @@ def compatible_sets(sanitizers: Sequence[str]) -> list[tuple[str, ...]]:
     others = tuple(name for name in sanitizers if name not in TOOLS)
     tools: list[tuple[str, ...]] = [(name,) for name in TOOLS if name in sanitizers]
     return [others, *tools] if others or not tools else tools
+
+
+def is_accepted(report: str, accepted: Iterable[str]) -> bool:
+    """Whether its first line has an entry of ``sanitize.accept``. Line 29 does not stand for line 290."""
+    return any(re.search(rf"{re.escape(entry)}(?!(?<=\d)\d)", report.partition("\n")[0]) for entry in accepted)

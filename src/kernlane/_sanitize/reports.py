@@ -1,4 +1,4 @@
-"""Finds the report of AddressSanitizer, UndefinedBehaviorSanitizer or the guard in a process's output."""
+"""Finds the report of AddressSanitizer or UndefinedBehaviorSanitizer in a process's output."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ _OF_ADDRESSES = re.compile(
     r"^==\d+==ERROR: (?P<what>\w+Sanitizer:? [\w-]+).*?^SUMMARY: (?P<summary>[^\n]*)", re.MULTILINE | re.DOTALL
 )
 _OF_BEHAVIOUR = re.compile(r"^(?P<place>[^\n]+?): runtime error: (?P<what>[^\n]*)(?:\n[^\n]+)*", re.MULTILINE)
-_OF_THE_GUARD = re.compile(r"^guard: a kernel wrote .*", re.MULTILINE)
 _FRAME = re.compile(r" +#\d+ 0x[0-9a-f]+ +(?:in (?P<function>.*?) +)?(?P<place>/.*|\S+)$")
 _OF_THE_INTERPRETER = re.compile(r"libpython|/bin/python|libffi|_ctypes\b|\bin (_?Py[A-Z_]|ffi_call|cfunction_)")
 _OF_THE_RUNTIME = re.compile(r"libsanitizer|compiler-rt|lib(asan|ubsan|clang_rt|c\.so)|/usr/include/|/include/c\+\+/")
@@ -31,8 +30,6 @@ def report_in(output: str) -> Report | None:
         return Report(where, _shortened(match[0]))
     if match := _OF_BEHAVIOUR.search(output):
         return Report(f"UndefinedBehaviorSanitizer: {match['what']} at {match['place']}", _shortened(match[0]))
-    if lines := _OF_THE_GUARD.findall(output):
-        return Report(lines[0], "\n".join(lines[1:]))
     return None
 
 

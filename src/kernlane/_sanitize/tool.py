@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kernlane._build.backends.backend import Flavour
 from kernlane._model.errors import MissingError
-from kernlane._sanitize.tool_reports import LIBRARY_KERNELS
+from kernlane._sanitize.tool_reports import NVIDIAS_KERNELS
 from kernlane._util.unmocked import read
 
 LOG = "KERNLANE_TOOL_LOG"
@@ -59,7 +59,7 @@ class Tool:
         synccheck takes cuDNN's own barriers for errors. initcheck must see every kernel, to know what was written.
         """
         accepted = [entry for entry in self.accepted if re.fullmatch(r"\w+", entry)]
-        return {"memcheck": accepted, "initcheck": []}.get(self.name, [*accepted, *LIBRARY_KERNELS])
+        return {"memcheck": accepted, "initcheck": []}.get(self.name, [*accepted, *NVIDIAS_KERNELS])
 
 
 def find_program(tool: str) -> str:

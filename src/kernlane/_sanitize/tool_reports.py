@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-LIBRARY_KERNELS = ("cudnn_", "nvjet_", "_xmma_", "ncclDevKernel", "pytorch_flash", "fmha_cutlass")
-"""Parts of the names of kernels that are NVIDIA's or torch's."""
+NVIDIAS_KERNELS = ("cudnn_generated_", "nvjet_", "_xmma_", "ncclDevKernel")
+"""Parts of their names, which no project would choose."""
+_TORCHS_NAMESPACES = ("at::", "pytorch_flash::")
 
 _PREFIX = "========= "
 _SAYS_NOTHING = re.compile(r"COMPUTE-SANITIZER|\w+ SUMMARY: ")
@@ -85,11 +86,13 @@ def _details(lines: list[str]) -> str:
 def _kind(lines: list[str]) -> Kind:
     """A kernel is a library's only if it has no lines, and its name or whoever launched it says so."""
     if not (place := next(filter(None, map(_IN_A_KERNEL.search, lines[:2])), None)):
-        is_a_remark = lines[0].startswith("Warning: ")
+        is_a_remark = lines[0].startswith("Warning: ") and "Race" not in lines[0]
         return Kind.TOOL_FAILED if _TOOL_FAILED.match(lines[0]) else Kind.REMARK if is_a_remark else Kind.PROJECT
     callers = (match["name"] for line in lines[2:] if (match := _LIBRARY.search(line)))
     launcher = next((name for name in callers if not _PASSES_LAUNCHES_ON.fullmatch(name)), "")
     replays_a_graph = any("GraphLaunch" in line or "CUDAGraph::replay" in line for line in lines)
-    is_named = _bare(place["kernel"]).startswith("at::") or any(map(place["kernel"].__contains__, LIBRARY_KERNELS))
+    is_named = _bare(place["kernel"]).startswith(_TORCHS_NAMESPACES) or any(
+        map(place["kernel"].__contains__, NVIDIAS_KERNELS)
+    )
     is_a_librarys = is_named or (_A_VENDORS.fullmatch(launcher) and not replays_a_graph)
     return Kind.LIBRARY if is_a_librarys and not place["place"] else Kind.PROJECT

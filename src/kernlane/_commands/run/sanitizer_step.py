@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from kernlane._config.settings import Project
 from kernlane._devices.device import Device
-from kernlane._model.errors import ExitCode, MissingError
-from kernlane._model.results import Key, Outcome, Results, Verdict
+from kernlane._model.errors import MissingError
 from kernlane._model.sanitizers import GUARD, of_the_device, tool_in
 from kernlane._sanitize.allocator.boot import INSTALLATION
 from kernlane._sanitize.allocator.library import compile_library
@@ -57,29 +55,3 @@ class SanitizerStep:
         if in_graphs:
             parts.append(f"It left {in_graphs} more unguarded, which were made while a CUDA graph was captured")
         return ". ".join(parts)
-
-
-def combined(first: Results, second: Results) -> Results:
-    """Of the same tests under other sanitizers. Each test has its worse verdict, and the spans of both."""
-    tests: dict[Key, Verdict] = {test.key: test for test in first.tests}
-    for test in second.tests:
-        tests[test.key] = _of_both(tests[test.key], test) if test.key in tests else test
-    codes = [code for code in (first.exit_code, second.exit_code) if code]
-    return replace(
-        second,
-        exit_code=min(codes, key=lambda code: code == ExitCode.TESTS_FAILED, default=ExitCode.OK),
-        tests=tuple(tests.values()),
-        reason="\n".join(dict.fromkeys(filter(None, (first.reason, second.reason)))),
-        notes=tuple(dict.fromkeys((*first.notes, *second.notes))),
-        failed_itself=first.failed_itself or second.failed_itself,
-        phases=(*first.phases, *second.phases),
-    )
-
-
-def _of_both(first: Verdict, second: Verdict) -> Verdict:
-    worse = first.or_worse(second)
-    both_failed = first.outcome.is_failure and second.outcome.is_failure and second.outcome is not Outcome.TIMEOUT
-    message = (
-        "\n\n".join(dict.fromkeys((worse.message, first.message, second.message))) if both_failed else worse.message
-    )
-    return replace(worse, message=message, seconds=first.seconds + second.seconds, spans=(*first.spans, *second.spans))

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,8 @@ from kernlane._commands.run.dependency_step import DependencyStep
 from kernlane._commands.run.findings import annotated, notes_on, seconds_saved
 from kernlane._commands.run.kernel_step import KernelStep
 from kernlane._commands.run.origin import describe_origin, with_untracked_files
-from kernlane._commands.run.sanitizer_step import SanitizerStep, check_machine, combined
+from kernlane._commands.run.sanitizer_sets import GO_ON_AFTER, SanitizerSets
+from kernlane._commands.run.sanitizer_step import SanitizerStep, check_machine
 from kernlane._commands.run.supervise import run_tests
 from kernlane._commands.run.tuning_step import TuningStep
 from kernlane._config.lanes import folder_name
@@ -47,7 +47,7 @@ from kernlane._model.errors import (
 from kernlane._model.kernels import Kernel
 from kernlane._model.request import SIZES, RunRequest, workload
 from kernlane._model.results import Outcome, Results, Shard
-from kernlane._model.sanitizers import compatible_sets, of_the_host, slowdown
+from kernlane._model.sanitizers import of_the_host, slowdown
 from kernlane._os.files import private_temporary_folder, scratch_folder
 from kernlane._os.log import FILE_NAME, log
 from kernlane._os.machine import as_expected
@@ -105,26 +105,19 @@ class _Run:
         self._origin = describe_origin(project.root, request)
         shard = Shard(*request.shard) if request.shard else None
         self.results = Results(ExitCode.OK, seed=request.seed, size=self._size, origin=self._origin, shard=shard)
-        self._sanitizers = compatible_sets(request.sanitize)
-        self._finished: list[Results] = []
-        """Of the sets of sanitizers before the present one."""
+        self._sets = SanitizerSets(request.sanitize)
 
     def run_each_set_of_sanitizers(self, earlier: Results | None) -> None:
-        """There is one set, which is empty, unless ``--sanitize`` names some."""
-        blank = self.results
-        for sanitizers in self._sanitizers:
-            if len(self._sanitizers) > 1:
-                say(f"running the tests under {', '.join(sanitizers)}")
-            self._request = replace(self._whole_request, sanitize=sanitizers)
+        sets, blank = self._sets, self.results
+        while True:
+            if sets.has_several:
+                say(f"running the tests under {', '.join(sets.current)}")
+            self._request = replace(self._whole_request, sanitize=sets.current)
             self._run(earlier)
-            if self._is_last or self.results.exit_code not in (ExitCode.OK, ExitCode.TESTS_FAILED):
-                break
-            self._finished.append(self.results)
+            if sets.is_at_the_last or self.results.exit_code not in GO_ON_AFTER:
+                return
+            sets.move_on(self.results)
             self.results = blank
-
-    @property
-    def _is_last(self) -> bool:
-        return self._request.sanitize == self._sanitizers[-1]
 
     def _run(self, earlier: Results | None) -> None:
         project, request = self._project, self._request
@@ -140,7 +133,7 @@ class _Run:
         with self._interruptions.allowed():  # It may wait for the ledger.
             devices = self._find_devices()
         check_machine(self._whole_request.sanitize, devices)
-        history = History(project.state, self._origin.model, workload(self._size, vars(request)))
+        history = History(project.state, self._origin.model, workload(self._size, vars(self._whole_request)))
         past = history.read()
         chooser = self._choose(earlier, past)
         listed = chooser if isinstance(chooser, Listed) else None
@@ -209,7 +202,7 @@ class _Run:
 
     def final_results(self) -> Results:
         cancelled = self._interruptions.cancelled and self.results.exit_code == ExitCode.INTERRUPTED
-        results = reduce(combined, [*self._finished, self.results])
+        results = self._sets.total(self.results)
         return replace(results, seconds=round(time.monotonic() - self.began, 3), cancelled=cancelled)
 
     def _add(self, **fields: Any) -> None:
@@ -276,7 +269,7 @@ class _Run:
         env |= tuning.environment()
         began_collecting = time.monotonic() - self.began
         tested, account = run_tests(plan, env, self._interruptions, measurement.absorb if measurement else lambda: None)
-        if self._is_last:
+        if self._sets.is_at_the_last:
             self._interruptions.stop_clock()
         log.info("the tests ended: %d selected, and left out: %s", len(account.selected), account.left_out or "none")
         self._add(
@@ -313,9 +306,10 @@ class _Run:
         if (self._size == "small" or self._request.max_cases) and not self._request.is_partial:
             full = History(self._project.state, self._origin.model, "full").seconds_by_function()
             self._add(seconds_saved=seconds_saved(self.results, full))
-        if not self._request.shard:
+        if not self._request.shard and self._sets.is_at_the_last:
+            results = self._sets.total(self.results)
             sampled = bool(self._request.max_cases) or self._request.is_partial
-            history.record(self.results.tests, sampled=sampled, failed_itself=self.results.failed_itself)
+            history.record(results.tests, sampled=sampled, failed_itself=results.failed_itself)
 
     # Measuring
 
@@ -331,6 +325,8 @@ class _Run:
             self._note("an interrupted run has no coverage report" if measurement else None)
             return False
         with self._interruptions.allowed():
+            if measurement and measurement.has_a_build:  # gcov can take seconds.
+                say("merging the coverage")
             files, gaps = measurement.gather() if measurement else ({}, Gaps())
             self._add(kernels=kernels.report(files, gaps, self._out))
             if measurement:
@@ -343,6 +339,8 @@ class _Run:
 
     def _hold_to_the_gates(self, kernels: KernelStep) -> None:
         """The patch's applies to a narrowed run too, since ``--changed`` leaves in every test that could cover it."""
+        if not self._sets.is_at_the_last:
+            return
         request = self._request
         whole, of_the_patch = request.fail_under, request.fail_under_patch
         if whole is not None and (request.shard or self.results.narrowed):

@@ -50,13 +50,22 @@ class DeviceGuard:
         return bool(self._driver and self._driver.has_context())
 
     @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """A file that breaks the device as it is imported would fail every test, so it counts as a crash."""
         report = yield
         driver = self._backend.driver(only_if_loaded=True) if self._pooled and self._backend else None
         if driver and (error := driver.sticky_error()):
             print(f"The import left the device with {error}")
             leave(1)
+        if (
+            driver
+            and self._sanitizer
+            and isinstance(collector, pytest.File)
+            and (found := self._sanitizer.inspect(None))
+        ):
+            report.outcome, report.longrepr, report.result = "failed", found, []
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -110,7 +119,8 @@ class DeviceGuard:
         self._judged = bool(error)
         if declaration_of(node).allow_faults or (error and findings.sticky_error_asserted):
             return None
-        if sanitized:
+        if self._sanitizer and sanitized:
+            self._sanitizer.convict()
             return sanitized
         if error:
             lasting = f"The {_noun(node)} left the device with this error, which no later work survives."

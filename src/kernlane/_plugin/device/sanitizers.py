@@ -9,7 +9,7 @@ from typing import Protocol
 import pytest
 
 from kernlane._model.errors import ExitCode
-from kernlane._model.sanitizers import GUARD
+from kernlane._model.sanitizers import GUARD, is_accepted
 from kernlane._os.log import log
 from kernlane._plan import Plan
 from kernlane._sanitize.allocator import findings
@@ -19,6 +19,16 @@ from kernlane._sanitize.tool import LOG, PRINT_LIMIT, Log, Tool
 from kernlane._sanitize.tool_reports import Kind, Report, reports_in
 from kernlane._state.journal import Journal
 
+CONVICTED = "kernlane_sanitized"
+"""An attribute of a report that a sanitizer has failed."""
+
+
+def convict(report: pytest.TestReport) -> None:
+    """A sanitizer's report is proof of a bug, so no xfail marker and no retry clears it."""
+    report.outcome = "failed"
+    vars(report).pop("wasxfail", None)
+    setattr(report, CONVICTED, True)
+
 
 class Sanitizer(Protocol):
     is_spent: bool
@@ -27,24 +37,33 @@ class Sanitizer(Protocol):
     def inspect(self, sticky_error: str | None) -> str:
         """What has gone wrong since the last call, if anything. The device has finished its work."""
 
+    def convict(self) -> None:
+        """The running phase of the test fails for what `inspect` has given."""
 
-class _WithTheAllocator:
-    is_spent = False
 
-    @pytest.hookimpl(wrapper=True)
+class _OfADevice:
+    is_spent = _has_convicted = False
+
+    def convict(self) -> None:
+        self._has_convicted = True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         """A test that needs more of the allocator than torch lets it supply shows nothing of the project."""
         report = yield
         error = call.excinfo and call.excinfo.value
-        if report.failed and isinstance(error, Exception) and (needed := re.search(UNSUPPORTED, str(error))):
+        if self._has_convicted:
+            self._has_convicted = False
+            convict(report)
+        elif report.failed and isinstance(error, Exception) and (needed := re.search(UNSUPPORTED, str(error))):
             reason = f"Skipped: --sanitize replaces torch's allocator, and this test needs that one's {needed[1]}"
             report.outcome, report.longrepr = "skipped", (str(item.path), (item.location[1] or 0) + 1, reason)
         return report
 
 
-class Guard(_WithTheAllocator):
+class Guard(_OfADevice):
     def __init__(self, accepted: tuple[str, ...]) -> None:
         self._accepted = accepted
         self._poison = ""
@@ -52,11 +71,9 @@ class Guard(_WithTheAllocator):
     def inspect(self, sticky_error: str | None) -> str:
         found = INSTALLATION.inspect()
         self._poison = findings.describe_poison(found) or self._poison
-        damage = findings.describe_damage(found).splitlines()
-        lines = [line for line in damage if not any(map(line.__contains__, self._accepted))]
-        if sticky_error and "ILLEGAL_ADDRESS" in sticky_error:
-            lines.append(findings.describe_fault(found, sticky_error))
-        return "\n".join(filter(None, lines))
+        return "\n".join(
+            each for each in findings.describe_errors(found, sticky_error) if not is_accepted(each, self._accepted)
+        )
 
     @pytest.hookimpl(wrapper=True, specname="pytest_runtest_makereport")
     def pytest_explain_poison(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -67,7 +84,7 @@ class Guard(_WithTheAllocator):
         return report
 
 
-class ToolReports(_WithTheAllocator):
+class ToolReports(_OfADevice):
     """The tool has written its reports by the time that the device has finished."""
 
     def __init__(self, tool: Tool, file: Path, journal: Journal) -> None:
@@ -78,7 +95,7 @@ class ToolReports(_WithTheAllocator):
         reports = reports_in(self._log.news().replace(os.environ.get("KERNLANE_ROOT", "//") + os.sep, ""))
         self._printed += sum(report.count for report in reports)
         self.is_spent = self._printed > PRINT_LIMIT // 10
-        unknown = [each for each in reports if not any(map(each.headline.__contains__, self._tool.accepted))]
+        unknown = [each for each in reports if not is_accepted(each.headline, self._tool.accepted)]
         failures = list(filter(None, (self._judge(report, is_fatal=bool(sticky_error)) for report in unknown)))
         if reports and self._printed >= PRINT_LIMIT and not failures:
             self._note(f"stopped at {PRINT_LIMIT} reports in some tests, and so may have missed errors of their own")

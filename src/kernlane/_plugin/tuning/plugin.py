@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +10,7 @@ import pytest
 
 from kernlane import _compat
 from kernlane._model.errors import ExitCode
+from kernlane._model.sanitizers import GUARD
 from kernlane._plan import Plan
 from kernlane._plugin import clock
 from kernlane._plugin.device.faults import DeviceGuard
@@ -30,6 +32,8 @@ class Autotuning:
         self._session, self._guard, self._journal = session, guard, journal
         self._mode, self._root = plan.request.autotune, plan.project.root
         self._settings = plan.project.settings.autotune
+        has_poison = {GUARD, "initcheck"}.intersection(plan.request.sanitize)  # Zeros would hide what these look for.
+        self._fresh_memory = nullcontext if has_poison else fresh_memory
         self._orders = session.record.between_tests
         self._a_subtest_failed = False
         if self._mode != "tune":
@@ -94,7 +98,7 @@ class Autotuning:
             item.config.stash[ACCOUNTING].carry_on()
             with clock.paused(item.config):
                 self._session.record.begin(replace(self._orders, preferred=preferred))
-            with fresh_memory():
+            with self._fresh_memory():
                 if (report := _compat.run_phase(item, "setup")).passed:
                     report = _compat.run_phase(item, "call")
         note(report)

@@ -81,7 +81,8 @@ class RetryPolicy:
             roomy = replace(job, need=replace(job.need, exclusive=True, deferred=False))
             return Again(roomy, When.WITH_ROOM, "it ran out of memory while it shared its device", self._standing(key))
         standing = self._standing(key)
-        if standing.outcome.is_failure and self._retried[key] < self._retries and not around.stopping:
+        is_final = around.stopping or around.cause is Cause.SANITIZER
+        if standing.outcome.is_failure and self._retried[key] < self._retries and not is_final:
             self._retried[key] += 1
             when = When.ON_ITS_OWN if self._retried[key] == 1 and not job.marked else When.ALONE
             return Again(job, when, f"retry {self._retried[key]} of {self._retries}: {standing.headline}", standing)

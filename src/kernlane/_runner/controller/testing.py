@@ -22,6 +22,7 @@ from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.crash import CrashReport
 from kernlane._runner.scheduler.backlog import Job
 from kernlane._runner.scheduler.scheduler import Scheduler
+from kernlane._sanitize.reports import report_in
 from kernlane._standin.gpu import Gpu
 
 _MOST_FAILED_STARTS = 10
@@ -134,7 +135,8 @@ class TestPass(Pass):
         elif worker.attempt:
             verdict = worker.attempt.crashed(report, tuple(device.id for device in worker.pin), now)
             killed = Cause.OUT_OF_MEMORY if report.oom_killed else Cause.KILLED
-            cause = killed if report.status == -signal.SIGKILL else cause_of_abort(report.stderr)
+            aborted = Cause.SANITIZER if report_in(report.stderr) else cause_of_abort(report.stderr)
+            cause = killed if report.status == -signal.SIGKILL else aborted
             worker.attempt.lost_a_process = (
                 report.oom_killed and report.status == -signal.SIGKILL and not report.overdue
             )

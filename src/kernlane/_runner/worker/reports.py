@@ -10,6 +10,7 @@ import pytest
 from kernlane._model.causes import Cause, cause_of_death, cause_of_exception
 from kernlane._model.results import Outcome, Verdict
 from kernlane._plugin import output
+from kernlane._plugin.device.sanitizers import CONVICTED
 from kernlane._plugin.device.usage import USAGE_ATTRIBUTE
 from kernlane._plugin.selection.scripts import ScriptError
 from kernlane._plugin.verdicts import RERUN, describe_failure, judge_test
@@ -71,6 +72,7 @@ class TestReports:
         # This hook is where pytest fails a test for its failed subtests, from a count that only this process has.
         if not self._has_terminal:  # Or that has just called it.
             self._config.hook.pytest_report_teststatus(report=report, config=self._config)
+        self.cause = Cause.SANITIZER if hasattr(report, CONVICTED) else self.cause
         self.cause = None if report.outcome == RERUN else self.cause or (Cause.OTHER if report.failed else None)
         self._reports.append(report)
         # A teardown's report counts only once the test has finished. A crash may take a silent pass along.

@@ -210,12 +210,27 @@ void kernlane_release_graph(void) {
 
 /* After a test */
 
-static void check_live(const void *node, VISIT visit, int depth) {
+/* Checking during the walk would be unsafe, since a driver error can lead to a tensor's being freed. */
+static Tensor *copies;
+
+static void copy_live(const void *node, VISIT visit, int depth) {
   const Tensor *tensor = *(Tensor *const *)node;
   (void)depth;
-  if ((visit != postorder && visit != leaf) || !tensor->has_canaries || enter(tensor->block->device)) return;
-  queue_check(tensor, NULL);
-  leave();
+  if ((visit != postorder && visit != leaf) || !tensor->has_canaries) return;
+  Tensor *copy = malloc(sizeof *copy);
+  *copy = *tensor;
+  copy->next = copies;
+  copies = copy;
+}
+
+static void check_live(void) {
+  twalk(live, copy_live);
+  for (Tensor *copy; (copy = copies); free(copy)) {
+    copies = copy->next;
+    if (enter(copy->block->device)) continue;
+    queue_check(copy, NULL);
+    leave();
+  }
 }
 
 /* Checks the tensors that still live too, and brings `kernlane_findings` up to date. */
@@ -224,7 +239,7 @@ void kernlane_inspect(void) {
   capture = 0; /* torch does not end one that has failed. */
   take_back_freed();
   wait_for_every_device();
-  twalk(live, check_live);
+  check_live();
   wait_for_every_device();
   read_checks();
   pthread_mutex_unlock(&lock);

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from kernlane._devices.backends.cuda.driver import CudaDriver
 from kernlane._sanitize.allocator import findings
 from kernlane._sanitize.allocator.library import Finding, Library
 from kernlane._sanitize.allocator.plug import plug_into
@@ -14,7 +15,8 @@ from kernlane._util.unmocked import write
 
 VARIABLE = "KERNLANE_ALLOCATOR"
 REPORTS = "KERNLANE_GUARD_REPORTS"
-"""The folder in which a test's child process leaves its findings."""
+"""The folder in which a test's child process leaves its errors, as a list in JSON."""
+SUFFIX = ".guard"
 
 
 class _Installation:
@@ -44,8 +46,10 @@ class _Installation:
         return self._library.inspect()
 
     def _report_to_the_test(self) -> None:
-        if (text := findings.describe_damage(self.inspect())) and (folder := os.environ.get(REPORTS)):
-            write(Path(folder, f"guard.{os.getpid()}"), text.encode(errors="replace"), os.O_TRUNC)
+        found, driver = self.inspect(), CudaDriver.load()
+        errors = findings.describe_errors(found, driver.sticky_error() if driver else None) if found else []
+        if errors and (folder := os.environ.get(REPORTS)):
+            write(Path(folder, f"{os.getpid()}{SUFFIX}"), json.dumps(errors).encode(), os.O_TRUNC)
 
 
 INSTALLATION = _Installation()

@@ -10,21 +10,20 @@ _OF_THE_HARNESS = ("/_pytest/", "/pluggy/", "/kernlane/_")
 _MOST_LISTED = 8
 
 
-def describe_damage(findings: Sequence[Finding]) -> str:
-    """A line for each tensor whose canary was overwritten."""
+def describe_errors(findings: Sequence[Finding], sticky_error: str | None) -> list[str]:
+    """Each canary that was overwritten, and then any fault on unmapped memory.
+
+    The driver does not say at which address that was, so this lists the tensors that were alive at the time.
+    """
     damaged = (each for each in findings if each.kind in _WROTE)
-    return "\n".join(f"guard: a kernel wrote {_WROTE[each.kind]} of {_describe(each)}" for each in damaged)
-
-
-def describe_fault(findings: Sequence[Finding], error: str) -> str:
-    """The driver does not say which address it was, so this lists the tensors that were alive at the time."""
-    if not (suspects := _listed(findings, Kind.SUSPECT)):
-        return ""
-    return (
-        f"guard: a kernel read or wrote unmapped memory, such as follows each tensor ({error.partition(' ')[0]})\n"
-        f"These tensors were alive at that moment, the newest first:\n{suspects}\n"
-        "--sanitize memcheck names the kernel and its line."
-    )
+    errors = [f"guard: a kernel wrote {_WROTE[each.kind]} of {_describe(each)}" for each in damaged]
+    if "ILLEGAL_ADDRESS" in (sticky_error or "") and (suspects := _listed(findings, Kind.SUSPECT)):
+        errors.append(
+            "guard: a kernel read or wrote unmapped memory, such as follows each tensor\n"
+            f"These tensors were alive at that moment, the newest first:\n{suspects}\n"
+            "--sanitize memcheck names the kernel and its line."
+        )
+    return errors
 
 
 def describe_poison(findings: Sequence[Finding]) -> str:
