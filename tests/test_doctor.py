@@ -1,5 +1,7 @@
 """``kernlane doctor``, on this machine and with one thing after another broken."""
 
+import re
+
 import pytest
 
 from harness import needs
@@ -44,7 +46,8 @@ def test_each_problem_has_its_fix(project):
 def test_what_only_limits_a_run_is_a_warning(project):
     project.configure('[tool.kernlane]\npreload = ["json", "threaded", "absent", "dies"]')
     project.write(threaded="import threading, time\nthreading.Thread(target=time.sleep, args=[999]).start()")
-    project.write(dies="import os; os.abort()")
+    assert not re.search(r"^warning +(driver|nvcc)", project.kernlane("doctor").output, re.MULTILINE)
+    project.write(dies="import os; os.abort()", kernels="import triton")
     shadow(project, "old-gcov", "echo \"probe.gcno:version 'B22*', prefer version '408*'\" >&2")
     shadow(project, "nvcc", "echo 'host_config.h:1: error: unsupported GNU version!' >&2; exit 1")
     project.env |= {"GCOV": "old-gcov", "OMP_NUM_THREADS": "4096"}

@@ -55,6 +55,7 @@ def test_inv_test_runs_the_tests_and_device_test_points_to_it(project):
     project.start_module("invoke", "device-test").finish().expect(4, "Use `inv test`")
     project.start_module("invoke", "test", "--paths", "test_a.py").finish().expect(1, "1 failed, 1 passed")
     project.start_module("invoke", "test", "--rerun-failed").finish().expect(1, "kernlane: 1 failed in")
+    project.start_module("invoke", "test", "-x", "-k", "not test_b").finish().expect(0, "kernlane: 1 passed in")
 
 
 def last_lines(capsys, tmp_path, *tests, code=1):

@@ -17,7 +17,9 @@ def test_a_retry_has_a_fresh_worker_and_its_pass_is_flaky(project, failure):
             assert not ran and told("once") != str(os.getpid())
         """
     )
-    run = project.run("--retries", "2", "--workers", "1").expect(0, "2 passed, 1 flaky", "flaky: test_a.py::test_flaky")
+    run = project.run("--retries", "2", "--workers", "1").expect(
+        0, "2 passed (1 only on a retry)", "flaky: test_a.py::test_flaky"
+    )
     assert [(entry["flaky"], len(entry["attempts"])) for entry in run.tests.values()] == [(False, 0), (True, 1)]
 
 

@@ -66,7 +66,9 @@ def test_neither_a_retry_nor_a_rerun_of_a_failed_test_clears_it(project):
             assert before
         """,
     )
-    project.run("--workers", "1", "--retries", "1").expect(1, "2 passed, 1 flaky", "set the exit status to 1")
+    project.run("--workers", "1", "--retries", "1").expect(
+        1, "2 passed (1 only on a retry)", "set the exit status to 1"
+    )
     (project.root / "signals/tried").unlink()
     project.run("--workers", "1").expect(1, "1 failed")
     project.run("--rerun-failed", RESULTS).expect(1, "2 passed", "every test runs")

@@ -34,6 +34,11 @@ def test_the_parts_add_up_to_the_time_by_the_clock():
     assert "4.0 s start-up, 3.0 s compiling, 1.5 s tuning, 4.5 s running, 1.0 s waiting" in to_markdown(results)
 
 
+def test_a_build_is_not_taken_for_start_up():
+    split = split_time(Results(0, (TUNES,), seconds=15, phases=(("building", 0.5, 3.5),)))
+    assert (split["building"], split["start-up"]) == (3, 1)
+
+
 def test_each_run_of_a_merge_has_its_own_start_up():
     tests = [replace(TUNES, spans=(Span("running", 4, 14, f"{shard} gw0"),)) for shard in "ab"]
     split = split_time(Results(0, tuple(tests), seconds=30))

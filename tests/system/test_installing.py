@@ -46,3 +46,10 @@ def test_the_main_job_after_init(project, tmp_path, kind):
     assert run.covered >= project.marked_lines("hit")
     assert (run.out / "report.html").exists()
     assert ".nox" not in project.git("status", "--porcelain")
+
+    project.write({"tests/test_broken.py": "def test_broken(): assert False"})
+    command = (
+        call("nox", "-s", "tests", "--", "tests/test_broken.py").output.partition("to reproduce: ")[2].splitlines()[0]
+    )
+    assert command.startswith(".nox/kernlane/bin/kernlane run tests/test_broken.py::test_broken")
+    Started(["sh", "-c", command], project, project.root).finish().expect(1, "1 failed")

@@ -88,7 +88,7 @@ class _Build:
         say(f"building with {self._backend.describe()} in {os.path.relpath(self.folder)}")
         seconds = self._install()
         (receipt := Receipt(wanted, plain_copies(self._project, self.installed, files))).write(self._receipt)
-        say(f"the build took {format_duration(seconds)}")
+        say(f"the build took {format_duration(max(1, seconds))}")
         return receipt
 
     def _take_turn(self) -> None:

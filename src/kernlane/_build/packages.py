@@ -8,11 +8,12 @@ from pathlib import Path, PurePosixPath
 from kernlane._config.settings import Project
 from kernlane._os.files import text_of
 
+VENDORED = frozenset({"3rdparty", "deps", "extern", "external", "third_party", "third-party", "thirdparty", "vendor"})
 NOT_THE_PRODUCT = frozenset(
     {
         *("asv_bench", "bench", "benchmark", "benchmarks", "build", "ci", "dist", "doc", "docs", "scripts"),
         *("test", "tests", "testing"),
-        *("3rdparty", "extern", "external", "third_party", "third-party", "thirdparty", "vendor"),
+        *VENDORED,
     }
 )
 """The usual names of top-level folders that hold something else."""

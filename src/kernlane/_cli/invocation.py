@@ -16,7 +16,7 @@ def flags(options: Mapping[str, object]) -> list[str]:
     """``time_limit=600`` gives ``--time-limit 600``, ``coverage=True`` a bare flag, and a list ``a,b``."""
     words = []
     for name, value in options.items():
-        flag = spelling_of(name)
+        flag = f"-{name}" if len(name) == 1 else spelling_of(name)
         if value is True:
             words.append(flag)
         elif isinstance(value, list | tuple):
@@ -38,7 +38,18 @@ def call_kernlane(
     python: Path, args: Sequence[str], root: Path, variables: Mapping[str, str | None] | None = None
 ) -> int:
     """Print the command, so that anyone can repeat it, and run it. `variables` are those of a lane."""
-    print("$", *assignments(variables or {}), shlex.join(["kernlane", *args]), file=sys.stderr, flush=True)
-    env = {**os.environ, **({} if variables is None else {variants.VARIABLE: None, **variables})}
+    program = " ".join([*assignments(variables or {}), shlex.quote(_program_beside(python, root))])
+    print("$", program, shlex.join(args), file=sys.stderr, flush=True)
+    env = {
+        **os.environ,
+        **({} if variables is None else {variants.VARIABLE: None, **variables}),
+        variants.PROGRAM: program,
+    }
     kept = {name: value for name, value in env.items() if value is not None}
     return call([str(python), "-m", "kernlane", *args], root, kept)
+
+
+def _program_beside(python: Path, root: Path) -> str:
+    """A lane's environment is not on the user's ``PATH``, and only it has what the tests need."""
+    script = python.with_name("kernlane")
+    return "kernlane" if python.parent == Path(sys.executable).parent else os.path.relpath(script, root)

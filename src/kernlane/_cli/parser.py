@@ -22,15 +22,16 @@ _AFTER_THE_DASHES = {
 }
 
 
-_PYTESTS_FLAGS = {
-    ("-k",): "Only the tests whose names match.",
-    ("-m",): "Only the tests whose markers match.",
-    ("-x",): "Stop at the first failure.",
-    ("-v",): "Say more.",
-    ("-q",): "Say less.",
-    ("-s",): "Show the tests' output as it comes.",
-    ("--lf",): "Only the tests that pytest's cache has as failed.",
-    ("--pdb",): "Open the debugger at a failure. The tests then run in one process.",
+TAKE_AN_EXPRESSION = ("-k", "-m")
+PYTESTS_FLAGS = {
+    "-k": "Only the tests whose names match.",
+    "-m": "Only the tests whose markers match.",
+    "-x": "Stop at the first failure.",
+    "-v": "Say more.",
+    "-q": "Say less.",
+    "-s": "Show the tests' output as it comes.",
+    "--lf": "Only the tests that pytest's cache has as failed.",
+    "--pdb": "Open the debugger at a failure. The tests then run in one process.",
 }
 
 
@@ -93,10 +94,9 @@ def _run_flags(parser: _Parser) -> None:
     parser.usage = "kernlane run [PATH...] [flags] [-- PYTEST_ARGS...]"
     _add_request(parser, RunRequest)
     group = parser.add_argument_group("pytest's own flags, which need no `--`")
-    for spellings, meaning in _PYTESTS_FLAGS.items():
-        takes_a_value = spellings[0] in ("-k", "-m")
-        shape: dict[str, Any] = {"metavar": "EXPR"} if takes_a_value else {"nargs": 0}
-        group.add_argument(*spellings, **shape, action=_PassOn, dest="for_pytest", default=(), help=meaning)
+    for spelling, meaning in PYTESTS_FLAGS.items():
+        shape: dict[str, Any] = {"metavar": "EXPR"} if spelling in TAKE_AN_EXPRESSION else {"nargs": 0}
+        group.add_argument(spelling, **shape, action=_PassOn, dest="for_pytest", default=(), help=meaning)
 
 
 def _bench_flags(parser: _Parser) -> None:

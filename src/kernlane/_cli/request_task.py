@@ -8,6 +8,7 @@ from typing import Any
 from invoke.context import Context
 from invoke.tasks import Task
 
+from kernlane._cli.parser import PYTESTS_FLAGS, TAKE_AN_EXPRESSION
 from kernlane._model.flags import Flag, flags_of
 from kernlane._model.request import BenchRequest, RunRequest
 
@@ -24,13 +25,15 @@ def request_task(
     flags = {flag.name: flag for flag in flags_of(kind)}
     names = [field.name for field in fields(kind) if field.name not in ("pytest_args", *without)]
     context = Parameter("_context", Parameter.POSITIONAL_OR_KEYWORD, annotation=Context)
-    signature = Signature([context, *(_parameter(name, flags.get(name)) for name in names)], return_annotation=None)
+    of_pytest = PYTESTS_FLAGS if kind is RunRequest else {}
+    parameters = [*(_parameter(name, flags.get(name)) for name in names), *map(_of_pytest, of_pytest)]
+    signature = Signature([context, *parameters], return_annotation=None)
 
     def decorate(body: _Body) -> "Task[Callable[..., None]]":
         def call(*args: object, **keywords: object) -> None:
             given = signature.bind(*args, **keywords)
             given.apply_defaults()
-            body({name: given.arguments[name] for name in names})
+            body({each.name: given.arguments[each.name] for each in parameters})
 
         call.__name__, call.__doc__, call.__module__ = body.__name__, body.__doc__, body.__module__
         vars(call)["__signature__"] = signature
@@ -41,10 +44,16 @@ def request_task(
             iterable=lists,
             optional=optional,
             auto_shortflags=False,
-            help={name: flags[name].help for name in flags},
+            help={name: flags[name].help for name in flags}
+            | {spelling.lstrip("-"): meaning for spelling, meaning in of_pytest.items()},
         )
 
     return decorate
+
+
+def _of_pytest(spelling: str) -> Parameter:
+    default = None if spelling in TAKE_AN_EXPRESSION else False
+    return Parameter(spelling.lstrip("-"), Parameter.POSITIONAL_OR_KEYWORD, default=default)
 
 
 def _parameter(name: str, flag: Flag | None) -> Parameter:

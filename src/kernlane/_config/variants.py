@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from kernlane._model.errors import UsageError
 
 VARIABLE = "KERNLANE_VARIANT"
+PROGRAM = "KERNLANE_PROGRAM"
+"""The words that start Kernlane as a lane has, for the commands that a run prints."""
 SHARED_ENVIRONMENT = "kernlane"
 """The folder in ``.nox`` of the lanes that add nothing."""
 

@@ -81,8 +81,9 @@ def _print_coverage(coverage: CoverageSummary) -> None:
     for line in describe_least_covered(coverage)[:_LEAST_COVERED]:
         say(f"least covered: {line}")
     _say_some("changed and not covered", describe_missed_lines(coverage), _MOST_MISSED_LINES)
+    width = max(map(len, ("Python", *coverage.languages)))
     for name, figure in describe_coverage(coverage, "total"):
-        say(f"coverage: {name:<6} {figure}")
+        say(f"coverage: {name:<{width}} {figure}")
 
 
 def annotate_failures(results: Results, root: Path) -> None:

@@ -24,7 +24,9 @@ def split_time(results: Results) -> dict[str, float]:
         return {}
     starting, testing = sum(start for start, _ in stretches), sum(end - start for start, end in stretches)
     shares = {name: testing * seconds / total for name, seconds in of_workers.items()}
-    return {"start-up": starting, **shares, "finishing": max(0.0, results.seconds - starting - testing)}
+    building = min(starting, sum(end - start for name, start, end in results.phases if name == "building"))
+    before = {"building": building, "start-up": starting - building} if building else {"start-up": starting}
+    return {**before, **shares, "finishing": max(0.0, results.seconds - starting - testing)}
 
 
 def _stretches(results: Results) -> list[tuple[float, float]]:

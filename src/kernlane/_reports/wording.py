@@ -11,9 +11,8 @@ from kernlane._util.text import gist, plural
 
 def describe_counts(results: Results) -> str:
     counts = [f"{count} {outcome.value}" for outcome, count in results.counts().items()]
-    if flaky := sum(test.flaky for test in results.tests):
-        counts.append(f"{flaky} flaky")
-    return ", ".join(counts) or "no tests ran"
+    flaky = sum(test.flaky for test in results.tests)
+    return (", ".join(counts) or "no tests ran") + f" ({flaky} only on a retry)" * bool(flaky)
 
 
 def describe_choices(results: Results) -> list[str]:
@@ -47,7 +46,7 @@ def describe_leaks(results: Results) -> list[str]:
 
 def describe_savings(results: Results) -> list[str]:
     seconds = results.seconds_left_out
-    gains = {} if seconds is None else {"--changed": f", which saves {seconds:.1f} s of test time"}
+    gains = {"--changed": f", which saves {seconds:.1f} s of test time"} if seconds and round(seconds, 1) else {}
     lines = [
         f"{plural(count, 'test')} left out by {cause}{gains.get(cause, '')}"
         for cause, count in results.left_out.items()

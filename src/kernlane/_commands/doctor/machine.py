@@ -8,7 +8,7 @@ from pathlib import Path
 from kernlane._commands.doctor.finding import Failed, Finding, Level, call
 from kernlane._config.settings import Project
 from kernlane._devices.backends import VENDORS, backend_of
-from kernlane._devices.backends.backend import Choice
+from kernlane._devices.backends.backend import AbsentError, Choice
 from kernlane._devices.device import Device
 from kernlane._devices.discovery import find_devices
 from kernlane._devices.ledger import Ledger
@@ -34,12 +34,14 @@ def ledger() -> tuple[Ledger | None, Finding]:
     return opened, Finding("ledger", f"{opened.folder}, with {plural(len(claims), 'claim')}")
 
 
-def devices(project: Project, spec: str, opened: Ledger) -> tuple[Sequence[Device], list[Finding]]:
+def devices(
+    project: Project, spec: str, opened: Ledger, *, wants_a_gpu: bool
+) -> tuple[Sequence[Device], list[Finding]]:
     try:
         found = find_devices(spec, project.settings.devices, opened, os.environ)
     except MissingError as error:
         return (), [Finding("devices", *_split(error, Level.PROBLEM))]
-    findings = [*_driver(spec, found), *map(_health, found)]
+    findings = [*_driver(spec, found, wants_a_gpu), *map(_health, found)]
     gpus = any(backend_of(device) in VENDORS for device in found)
     if gpus and "KERNLANE_LOCK_DIR" not in os.environ and any(Path(sign).exists() for sign in _SIGNS_OF_A_CONTAINER):
         fix = "If others use these GPUs, start it with --ipc=host, or mount a shared folder as KERNLANE_LOCK_DIR."
@@ -47,7 +49,7 @@ def devices(project: Project, spec: str, opened: Ledger) -> tuple[Sequence[Devic
     return found, findings
 
 
-def _driver(spec: str, found: Sequence[Device]) -> Iterator[Finding]:
+def _driver(spec: str, found: Sequence[Device], wants_a_gpu: bool) -> Iterator[Finding]:
     if found and (driver := backend_of(found[0]).describe_driver()):
         yield Finding("driver", driver)
     elif spec == "auto":
@@ -55,7 +57,8 @@ def _driver(spec: str, found: Sequence[Device]) -> Iterator[Finding]:
             try:
                 vendor.discover(Choice(vendor.kind, os.environ))
             except MissingError as error:
-                yield Finding("driver", *_split(error, Level.WARNING))
+                if wants_a_gpu or not isinstance(error, AbsentError):
+                    yield Finding("driver", *_split(error, Level.WARNING))
 
 
 def _health(device: Device) -> Finding:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernlane._commands.doctor import machine, tools
 from kernlane._commands.doctor.finding import Finding, Level
+from kernlane._commands.init.survey import has_kernels
 from kernlane._config.settings import Project
 from kernlane._devices.device import Device
 from kernlane._model.errors import ExitCode, MissingError
@@ -34,9 +35,11 @@ def _examine(project: Project, spec: str, scratch: Path) -> Iterator[Finding]:
     ledger, finding = machine.ledger()
     yield finding
     devices: Sequence[Device] = ()
+    wants_a_gpu = has_kernels(project)
     if ledger:
-        devices, findings = machine.devices(project, spec, ledger)
+        devices, findings = machine.devices(project, spec, ledger, wants_a_gpu=wants_a_gpu)
         yield from findings
-    yield from tools.nvcc(devices, scratch)
+    wants_nvcc = wants_a_gpu or any(device.arch for device in devices)
+    yield from (each for each in tools.nvcc(devices, scratch) if wants_nvcc or each.level is not Level.WARNING)
     yield from machine.cpus(devices)
     yield from machine.fork_safety(project)

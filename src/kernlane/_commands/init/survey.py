@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernlane._build.backends import backend_for
 from kernlane._build.backends.backend import Backend
-from kernlane._build.packages import BESIDE_A_PACKAGE
+from kernlane._build.packages import BESIDE_A_PACKAGE, VENDORED
 from kernlane._build.sources import empty_submodules, own_files
 from kernlane._config.declared import declared_by
 from kernlane._config.settings import Project
@@ -72,15 +72,14 @@ def survey(project: Project) -> Survey:
         build = replace(project.settings.build, source=PathName(source))
         backend = backend_for(replace(project, settings=replace(project.settings, build=build)))
     has_ctests = bool(backend and "cmake" in backend.programs) and _any_has(_ADDS_A_CTEST, root, _cmake_files(ours))
-    has_a_jit = bool(project.settings.compile.adapters) or _any_has(_IMPORTS_A_JIT, root, _python_files(ours))
     return Survey(
         paths=[] if configured else _test_folders(tests),
         has_tests=bool(tests) or configured or has_ctests,
         backend=backend,
         cmake_source=source,
         ctest=has_ctests and not empty,
-        has_a_jit=has_a_jit,
-        has_kernels=has_a_jit or any(path.suffix == ".cu" for path in ours),
+        has_a_jit=_has_a_jit(project, ours),
+        has_kernels=has_kernels(project),
         gpu_runner=_gpu_runner(root),
         benchmarks=[str(path) for path in tests if _any_has(_TAKES_A_BENCHMARK, root, [path])],
         has_submodules=bool(submodules),
@@ -91,6 +90,15 @@ def survey(project: Project) -> Survey:
         branch=_main_branch(root),
         doubts=list(_doubts(ours, None if source else folder, empty if backend else [], has_ctests)),
     )
+
+
+def has_kernels(project: Project) -> bool:
+    ours = list(map(Path, own_files(project)))
+    return any(path.suffix == ".cu" for path in ours) or _has_a_jit(project, ours)
+
+
+def _has_a_jit(project: Project, files: list[Path]) -> bool:
+    return bool(project.settings.compile.adapters) or _any_has(_IMPORTS_A_JIT, project.root, _python_files(files))
 
 
 def _doubts(files: list[Path], unbuilt: str | None, empty: list[str], has_ctests: bool) -> Iterator[str]:
@@ -125,8 +133,7 @@ def _python_files(files: Iterable[Path]) -> Iterator[Path]:
 
 
 def _cmake_files(files: Iterable[Path]) -> Iterator[Path]:
-    vendored = {"3rdparty", "extern", "external", "third_party", "thirdparty", "vendor"}
-    return (file for file in files if file.name == "CMakeLists.txt" and vendored.isdisjoint(file.parts))
+    return (file for file in files if file.name == "CMakeLists.txt" and VENDORED.isdisjoint(file.parts))
 
 
 def _test_folders(tests: list[Path]) -> list[str]:

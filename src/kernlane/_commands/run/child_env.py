@@ -6,6 +6,7 @@ from kernlane import _boot
 from kernlane._build.imports import describe_imports
 from kernlane._caching import routing
 from kernlane._commands.build import Built
+from kernlane._config import variants
 from kernlane._devices.device import pinned_environment
 from kernlane._kernels import boot as kernels
 from kernlane._model.sanitizers import of_the_host
@@ -25,6 +26,7 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
         env["PYTHONHASHSEED"] = env.get("PYTHONHASHSEED") or str(1 + plan.request.seed % (2**32 - 1))
     for part in (install, boot, kernels, routing, preload, allocator):  # A run that a test starts has its own.
         env.pop(part.VARIABLE, None)
+    env.pop(variants.PROGRAM, None)
     env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
     env["PYTHONPATH"] = _boot.python_path(env)
     if built.stage:

@@ -62,14 +62,15 @@ def command_for(test: Verdict, request: RunRequest, rootdir: Path) -> str:
     # A CTest test brings those that it needs by itself.
     tests = (test.id,) if is_ctest(test.id) else test.runs_with or (test.id,)
     fields = {**vars(request), "compile_only": test.target if request.compile_only else None}
-    words = ["kernlane", "run"]
+    words = ["run"]
     for name in tests if len(tests) <= _MOST_IDS else dict.fromkeys(map(file_of, tests)):
         file, colons, names = name.partition("::")
         path = name if is_ctest(name) else os.path.relpath(rootdir / file) + colons + names
         words.append(f"./{path}" if path.startswith(("-", "@")) else path)
     words += chain.from_iterable(restate(fields, Trait.IN_COMMAND))
     arguments = map(masker(os.environ), request.pytest_args)
-    return shlex.join([*words, *(["--", *arguments] if request.pytest_args else [])])
+    program = os.environ.get(variants.PROGRAM, "kernlane")
+    return f"{program} {shlex.join([*words, *(['--', *arguments] if request.pytest_args else [])])}"
 
 
 def _from_the_root(root: Path, argument: str) -> str:

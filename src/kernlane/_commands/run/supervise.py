@@ -19,6 +19,7 @@ from kernlane._util.text import plural
 _WIND_DOWN_SECONDS = 8.0
 _CHORE_SECONDS = 0.5
 _LATE_SECONDS = 2.0
+_MOST_NAMED = 3
 _PYTESTS_REASONS: dict[int, str] = {
     ExitCode.INTERRUPTED: "pytest was interrupted",
     ExitCode.INTERNAL_ERROR: "pytest failed; its output above says how",
@@ -84,7 +85,8 @@ def _interrupted(account: JournalState, cause: Cancelled | TimeLimitReached) -> 
     else:
         tests = _verdicts(account, str(cause), Outcome.NOT_RUN, f"The test was running when the run was {cause}")
     running = [str(test.key) for test in tests if test.key in account.running]
-    return Results(cause.exit_code, tests, f"{cause} while running {', '.join(running)}" if running else str(cause))
+    named = ", ".join(running[:_MOST_NAMED]) + f" and {len(running) - _MOST_NAMED} more" * (len(running) > _MOST_NAMED)
+    return Results(cause.exit_code, tests, f"{cause} while running {named}" if running else str(cause))
 
 
 def _died(account: JournalState, death: str, in_process: bool) -> Results:

@@ -29,6 +29,7 @@ _OF_THE_TEST = b"1: "
 _LAST_OF_THE_HEADING = b"1: Test timeout computed to be: "
 _STATUS = re.compile(rf"^1/1 Test +#1: {_NAME} \.+ *(?:\*\*\*)?(.*?) *[\d.]+ sec$", re.MULTILINE | re.DOTALL)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_SAYS_WHY = re.compile(r"\b(error|failure|failed|expected|assert)", re.IGNORECASE)
 _TAIL = 4000
 _LAST_LINES = 8
 
@@ -111,8 +112,10 @@ def judge(test: CTest, exit_code: int, report: str, output: str, complaint: str)
     status = next((kind for word, kind in kinds.items() if verdict.startswith(word)), Status.FAILED)
     if status is Status.FAILED and test.properties.get("WILL_FAIL"):
         verdict += ". The test has WILL_FAIL, so its program was meant to fail"
-    last_lines = "\n".join([line for line in output.splitlines() if line.strip()][-_LAST_LINES:])
-    return Result(status, f"CTest reports: {verdict}\n\n{last_lines}".strip())
+    lines = [line for line in output.splitlines() if line.strip()]
+    if verdict == "Failed" and (cause := next(filter(_SAYS_WHY.search, lines), None)):
+        verdict += f": {cause.strip()}"
+    return Result(status, "\n".join([f"CTest reports: {verdict}\n", *lines[-_LAST_LINES:]]).strip())
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
