@@ -28,13 +28,15 @@ function showSummary() {
   fillList("#slowest", slowest.slice(0, 30).map((test) => `${seconds(test.seconds)}: ${test.id}`));
 }
 
+const key = (style, label) => element("span", { className: "key" }, element("span", { className: "swatch", style }), label);
+
 function showSplit() {
   const colours = { "start-up": "idle", finishing: "idle" };
   $("#split").hidden = !Object.keys(run.split).length;
   for (const [part, length] of Object.entries(run.split)) {
     const [label, colour] = [`${length.toFixed(1)} s ${part}`, `background: var(--${colours[part] ?? part})`];
     $("#split div").append(element("span", { title: label, style: `flex: ${1000 * length}; ${colour}` }));
-    $("#split p").append(element("span", { className: "swatch", style: colour }), label);
+    $("#split p").append(key(colour, label));
   }
 }
 
@@ -217,7 +219,7 @@ function showTimeline() {
   const phases = run.phases.map(([name]) => [name, [name]]);
   const keys = [...phases, ...Object.entries(KINDS), ["memory", ["memory, as the sum of peaks"]], ["failed", ["failure"]]];
   for (const [kind, [label]] of keys) {
-    $("#legend").append(element("span", { className: "swatch", style: `background: var(--${kind})` }), label);
+    $("#legend").append(key(`background: var(--${kind})`, label));
   }
   const testAt = ({ offsetX, offsetY }) => {
     const time = ((offsetX - GUTTER) / (canvas.clientWidth - GUTTER - 8)) * layout.length;
