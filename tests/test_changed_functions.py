@@ -48,6 +48,7 @@ PACKAGE = {
     "constants": "BASE = 1\nFACTOR = BASE + 1\nLIMIT = 9\nWIDTH = 4\nHEIGHT = 5\nDEPTH = 6\ndef update():\n    pass",
     "sources": "def first():\n    return 1\ndef second():\n    return 2",
     "stars": "STARRED = 3",
+    "mocked": "IS_SLOW = False\ndef fetch(url):\n    pass\nclass Client:\n    def send(self, data):\n        pass",
     "classes": """
         import functools
 
@@ -289,6 +290,8 @@ BODIES = {
     "lazily1": "pkg.fallback.lazily()",
     "lazily2": "pkg.fallback.lazily()",
     "patched": "pytest.MonkeyPatch().setattr('pkg.startup.PATCHED', 1)",
+    "spec": "mock.create_autospec(pkg.mocked.Client, instance=True).send(1)",
+    "spec_by_name": "with mock.patch('pkg.mocked.Client', autospec=True) as kind: kind().send(1)",
     "forward": "pkg.kernels.launch(False)",
     "backward": "pkg.kernels.launch(True)",
     "gelu": "pkg.registry.OPS['gelu']()",
@@ -325,7 +328,7 @@ FILES = {
         def pytest_report_header():
             return "header"
     """,
-    "tests/test_uses.py": "import importlib.util, pytest, pkg\n"
+    "tests/test_uses.py": "import importlib.util, pytest, pkg.mocked\nfrom unittest import mock\n"
     + "".join(f"def test_{name}():\n    {body}\n" for name, body in BODIES.items()),
     "tests/test_fixtures.py": """
         def test_shared1(shared):
@@ -341,8 +344,16 @@ FILES = {
     """,
     "tests/test_misc.py": """
         import pathlib, pytest, generated, pkg.quiet, pkg.patches
+        from unittest import mock
         from pkg.constants import DEPTH
+        from pkg.mocked import IS_SLOW
 
+        @pytest.mark.xfail("IS_SLOW", strict=True)
+        def test_quoted():
+            pass
+        @mock.patch("pkg.mocked.fetch", autospec=True)
+        def test_decorated(fetch):
+            fetch(1)
         @pytest.mark.parametrize("case", sorted(pathlib.Path("cases").rglob("*.json")), ids=lambda path: path.stem)
         def test_cases(case):
             pass
@@ -437,6 +448,9 @@ EDITS = {
     "a name that an optional module imports": ("src/pkg/parts.py", "part", "piece", "has_fast"),
     "a name that a function imports": ("src/pkg/lazy.py", "unused", "renamed", "lazily1 lazily2"),
     "a name that is patched by a string": (STARTUP, "PATCHED", "RENAMED", "patched"),
+    "a name in a mark's quoted condition": ("src/pkg/mocked.py", "False", "True", "quoted"),
+    "the signature of a mocked function": ("src/pkg/mocked.py", "(url)", "(url, tries)", "decorated"),
+    "the signature of a mocked method": ("src/pkg/mocked.py", "data)", "data, to)", "spec spec_by_name"),
     "a dropped import with an effect": ("tests/test_misc.py", ", pkg.patches", "", EVERY),
     "a dropped import with none": ("tests/test_misc.py", "pkg.quiet, ", "", ""),
     "a new import with an effect": (BASIC, APPEND, "import tool_with_effects", EVERY),

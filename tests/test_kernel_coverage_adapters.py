@@ -71,7 +71,7 @@ def adapted(project):
 
 
 def test_a_body_that_python_has_traced_has_not_run_for_that(adapted):
-    run = adapted.run("--coverage").expect(0, "Python 100.0%", "Kernels 50.0% (2 of 4 lines)")
+    run = adapted.run("--coverage").expect(0, "Python  100.0%", "Kernels 50.0% (2 of 4 lines)")
     for state in ("ran", "uncertain", "compiled", "unreached"):
         assert run.kernel_lines(state) == adapted.marked_lines(state)
 

@@ -21,7 +21,7 @@ def describe_coverage(coverage: CoverageSummary, overall: str = "All") -> Iterat
     if coverage.kernels_compiled:
         yield "Kernels compiled", describe_totals(coverage.kernels_compiled)
     if coverage.uncertain_lines:
-        yield "Kernels uncertain", f"{plural(coverage.uncertain_lines, 'line')} may have run, and are in no total"
+        yield "Kernels uncertain", f"{plural(coverage.uncertain_lines, 'line')} may have run, which no total counts"
     for name, totals in coverage.branches.items():
         yield f"{name} branches", describe_totals(totals, "branches")
     if coverage.patch:

@@ -90,7 +90,10 @@ class Names:
             found = {chain: self._in_scope(owner, chain, step, function) for chain in step.chains | step.stores}
             for chain in step.stores - step.chains:  # As in `module.update()`, which is no use of the whole module.
                 found[chain] = frozenset(node for node in found[chain] if node.name != EXPOSED)
-            self._in_steps[step] = found | {(): frozenset(self._signs(owner.file, step))}
+            signs = set(self._signs(owner.file, step))
+            if step.mocks_by_spec:
+                signs.update(member for some in found.values() for node in some for member in self.members(node))
+            self._in_steps[step] = found | {(): frozenset(signs)}
         return self._in_steps[step]
 
     def module(self, name: str, importer: str = "") -> set[Node]:
@@ -143,6 +146,8 @@ class Names:
             for stem in self._modules.tops.get(top, ()):
                 self._in_module(stem, tuple(rest), found, set())
             yield from _existence_of(found)
+            if step.mocks_by_spec:
+                yield from (each for node in found for each in (node, *self.members(node)))
         if words & _REACH_NATIVE_CODE or ("torch", "ops") in starts:
             yield NATIVE
         if "__subclasses__" in words:

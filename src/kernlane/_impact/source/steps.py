@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ _MUTATORS = frozenset(
     {"append", "appendleft", "add", "update", "extend", "insert", "setdefault", "put", "set", "__setitem__"}
     | {"pop", "popitem", "clear", "remove", "discard"}
 )
+_MARKS_WITH_CONDITIONS = (("mark", "skipif"), ("mark", "xfail"))
+_SPEC_KEYWORDS = ("autospec", "spec", "spec_set")
 _BLOCKS = (ast.stmt, ast.ExceptHandler, ast.match_case)
 
 
@@ -43,6 +46,8 @@ class Step:
     imports: list[tuple[str, Import]] = field(default_factory=list)
     """Each with the name that it binds."""
     defines: Def | None = None
+    mocks_by_spec: bool = False
+    """Then a call of the mock is checked against the signature of a function that never runs."""
 
     @property
     def is_deferred(self) -> bool:
@@ -67,7 +72,7 @@ def step_of(nodes: Iterable[ast.AST], lines: range = range(0)) -> Step:
         elif isinstance(node, ast.Constant):
             step.texts += [node.value] if isinstance(node.value, str) else ()
         elif isinstance(node, ast.Call):
-            queue += (*_take_call(step, node), *node.args, *node.keywords)
+            queue += (*_take_call(step, node), *node.args, *node.keywords, *_quoted_conditions(node))
         else:
             _take_other(step, node)
             queue += ast.iter_child_nodes(node)
@@ -150,6 +155,9 @@ def _take_call(step: Step, call: ast.Call) -> list[ast.AST]:
     """Gives what is left to take of the callee."""
     chain = chain_of(called := call.func)
     step.calls.update(filter(None, [chain]))
+    step.mocks_by_spec |= chain[-1:] == ("create_autospec",) or any(
+        each.arg in _SPEC_KEYWORDS for each in call.keywords
+    )
     if not (isinstance(called, ast.Attribute) and (called.attr in _MUTATORS or "regist" in called.attr)):
         return [called]
     step.stores.update(filter(None, [chain_of(called.value)]))
@@ -157,6 +165,15 @@ def _take_call(step: Step, call: ast.Call) -> list[ast.AST]:
     if not was_read and called.attr != "setdefault":
         step.reads.discard(chain)
     return rest
+
+
+def _quoted_conditions(call: ast.Call) -> Iterator[ast.AST]:
+    """pytest evaluates the string in ``mark.skipif("not HAS_X")`` among the globals of the test's file."""
+    if chain_of(call)[-2:] in _MARKS_WITH_CONDITIONS:
+        for given in (*call.args, *(each.value for each in call.keywords if each.arg == "condition")):
+            if isinstance(given, ast.Constant) and isinstance(given.value, str):
+                with suppress(SyntaxError):  # pytest reports it.
+                    yield ast.parse(given.value.strip(), mode="eval")
 
 
 def _take_other(step: Step, node: ast.AST) -> None:
