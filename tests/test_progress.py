@@ -99,3 +99,38 @@ def test_advice_comes_from_the_figures():
     )
     assert "Use --compile-ahead" in advice(*compiling, held_seconds=100, wait_seconds=20)
     assert "waited 70 s" in advice(wait_seconds=70)
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_advised"),
+    [
+        ("needs >=2 CUDA devices", True),
+        ("requires two Hopper GPUs", True),
+        ("Multi-GPU only", True),
+        ("bfloat16 is not supported on this GPU", False),
+        ("for compute capability 8.6 devices", False),
+    ],
+)
+def test_a_skip_for_want_of_devices_is_advised_where_the_run_has_several(reason, is_advised):
+    def advice(has, leased):
+        test = Verdict("t", Outcome.SKIPPED, reason, devices=leased)
+        return " ".join(advise(Results(0, (test,), devices=has)))
+
+    assert ("count=2" in advice(has=("a", "b"), leased=("a",))) is is_advised
+    assert advice(has=("a",), leased=("a",)) == advice(has=("a", "b"), leased=("a", "b")) == ""
+
+
+def test_the_advice_on_such_skips_is_printed(project):
+    project.write(
+        test_ranks="""
+        import pytest
+        @pytest.mark.skipif(True, reason="needs 2 GPUs")
+        def test_plain(): pass
+        @pytest.mark.kernlane(count=2)
+        @pytest.mark.skipif(True, reason="needs 4 GPUs")
+        def test_marked(): pass
+        def test_other(): pass
+        """
+    )
+    run = project.run("--devices", "cpu:2x1GiB")
+    assert "advice: 1 test skipped for want of several devices, and this run has 2." in run.output

@@ -1,18 +1,22 @@
 """What the figures of a run suggest. No sentence has text from a test, so each can be shown as it is."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from kernlane._model.results import Results, Verdict
+from kernlane._model.results import Outcome, Results, Verdict
 from kernlane._util.text import plural
 
 _WORTH_ADVICE_SECONDS = 5.0
 _SOME_SHARE, _LARGE_SHARE = 0.1, 0.3
+_SEVERAL_DEVICES = re.compile(
+    r"multi\W?(gpu|device)|(?<![\w.])(multiple|two|four|eight|[2-8])\+? (\w+ ){0,2}(gpus|devices)", re.IGNORECASE
+)
 
 
 def advise(results: Results) -> list[str]:
     tests = results.tests
     advice = list(_on_time(results)) if sum(test.seconds for test in tests) >= _WORTH_ADVICE_SECONDS else []
-    advice[:0] = advise_on_tuning(results)
+    advice[:0] = advise_first(results)
     if reruns := sum(test.reran_alone for test in tests):
         advice.append(f"{plural(reruns, 'test')} ran out of memory and ran again alone. Keep the history between runs.")
     if flaky := sum(test.flaky for test in tests):
@@ -20,7 +24,24 @@ def advise(results: Results) -> list[str]:
     return advice
 
 
-def advise_on_tuning(results: Results) -> list[str]:
+def advise_first(results: Results) -> list[str]:
+    """The part of the advice that is also printed at the end of a run."""
+    return [*_on_skips(results), *_on_tuning(results)]
+
+
+def _on_skips(results: Results) -> list[str]:
+    """A test sees only the device that it has leased, so it may skip here though it runs under plain pytest."""
+    skipped = (test for test in results.tests if test.outcome is Outcome.SKIPPED and len(test.devices) < 2)
+    count = sum(bool(_SEVERAL_DEVICES.search(test.headline)) for test in skipped)
+    if not count or len(results.devices) < 2:
+        return []
+    return [
+        f"{plural(count, 'test')} skipped for want of several devices, and this run has {len(results.devices)}. "
+        "A test sees one, unless it asks for more, as with @pytest.mark.kernlane(count=2)."
+    ]
+
+
+def _on_tuning(results: Results) -> list[str]:
     """Tests with `configs` had them chosen for them, and only compiled."""
     total = sum(test.seconds for test in results.tests)
     tuning = sum(test.tuning_seconds for test in results.tests if not test.configs)

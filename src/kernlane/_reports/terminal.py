@@ -6,7 +6,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from kernlane._model.results import CoverageSummary, Results
-from kernlane._reports.advice import advise_on_tuning
+from kernlane._reports.advice import advise_first
 from kernlane._reports.coverage import describe_coverage, describe_least_covered, describe_missed_lines, kind_of
 from kernlane._reports.failures import by_cause, describe_cut_off, describe_first
 from kernlane._reports.kernels import describe_changes, describe_kernels, describe_spills
@@ -53,7 +53,7 @@ def print_summary(results: Results, out: Path) -> None:
         say(f"time: {split}")
     if any(round(test.reference_seconds + test.wait_seconds, 1) for test in results.tests):
         say(f"over all tests: {describe_time(results)}")
-    _say_some("advice", advise_on_tuning(results))
+    _say_some("advice", advise_first(results))
     if results.coverage:
         _print_coverage(results.coverage)
     _print_failures(results)
