@@ -112,6 +112,14 @@ def test_sources_omit_and_the_projects_own_exclusions(project):
     assert project.run("--coverage").expect(0).lines == {"a/util.py": {1: 1}, "b/util.py": {1: 0}}
 
 
+def test_what_is_installed_inside_the_project_is_not_measured(project):
+    folders = ["src/env/site-packages", "src/usr/dist-packages", "src/our-packages"]
+    project.configure(f"[tool.pytest.ini_options]\npythonpath = {folders}")
+    project.write({f"{folder}/{name}.py": "x = 1" for folder, name in zip(folders, "abc", strict=True)})
+    project.write(test_it="import a, b, c\ndef test_it(): pass")
+    assert project.run("--coverage", "--coverage-sources", "src").expect(0).lines == {"src/our-packages/c.py": {1: 1}}
+
+
 def test_the_gate(project):
     project.write({"src/half.py": "def f():\n    return 1"}, test_a="import half\ndef test_it(): pass")
     flags = ("--coverage", "--coverage-sources", "src", "--fail-under")

@@ -63,6 +63,17 @@ def test_what_a_shared_fixture_or_an_import_sets_stands_as_long_as_it_should(pro
     assert run.tests["test_last"]["left_behind"] == ["the variable MODULE (by the fixture careless)"]
 
 
+@pytest.mark.parametrize(("folder", "stands"), [("dist-packages", True), ("our-packages", False)])
+def test_what_a_package_sets_stands_only_if_it_is_installed(project, folder, stands):
+    project.configure(f"[tool.pytest.ini_options]\npythonpath = ['{folder}']")
+    project.write(
+        {f"{folder}/library.py": "import os\ndef start(): os.environ['STARTED'] = 'once'"},
+        test_a="import library\ndef test_a(): library.start()",
+        test_b=f"import os\ndef test_b(): assert ('STARTED' in os.environ) is {stands}",
+    )
+    project.run("--workers", "1").expect(0, "2 passed")
+
+
 def test_a_variable_that_the_library_sets_once_is_undone_by_a_fresh_worker(project):
     project.write(
         lib="import functools, os\n@functools.cache\ndef start(): os.environ['MODE'] = 'fast'",

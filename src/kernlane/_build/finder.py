@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 
+from kernlane._util.installed import is_installed
+
 
 class _StagedLoader(SourceFileLoader):
     """Keeps ``__file__`` beside the built files, but takes the code from the source, where tracebacks should point."""
@@ -49,7 +51,7 @@ class _Finder:
         ours = PathFinder.find_spec(name, ["/".join([home, *name.split(".")[:-1]]) for home in self._insisted])
         if ours and ours.origin and (usual := PathFinder.find_spec(name, path)) and usual.origin:
             folder, _, file = usual.origin.rpartition("/")
-            return ours if "-packages/" in f"{folder}/" and ours.origin.endswith(f"/{file}") else None
+            return ours if is_installed(folder) and ours.origin.endswith(f"/{file}") else None
         return None
 
 

@@ -10,6 +10,7 @@ from types import ModuleType
 
 from kernlane._build.stage import Stage
 from kernlane._util import unmocked
+from kernlane._util.installed import is_installed
 
 
 def describe_imports(root: Path, stage: Stage | None, path: Path, *, insist: bool) -> dict[str, str]:
@@ -56,4 +57,4 @@ def places_of(modules: Iterable[str], root: Path) -> set[tuple[str, str]]:
     libraries = [path for path in mapped_files() if path.endswith(".so")]
     places |= {(name, path) for name, place in places for path in libraries if path.startswith(f"{place}/")}
     inside = (path for path in libraries if path.startswith(f"{root}/") and "/." not in path[len(str(root)) :])
-    return places | {("", path) for path in inside if "-packages/" not in path and not path.startswith(sys.prefix)}
+    return places | {("", path) for path in inside if not is_installed(path) and not path.startswith(sys.prefix)}

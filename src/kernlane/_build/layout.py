@@ -12,6 +12,7 @@ from pathlib import Path
 from kernlane._build.backends.backend import PREFIX, Backend
 from kernlane._build.packages import NOT_THE_PRODUCT, homes_of
 from kernlane._config.settings import Project
+from kernlane._util.installed import PACKAGE_FOLDERS
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ def _import_path(installed: Path, homes: list[Path]) -> Path | None:
     """
     parts = installed.parts
     for index in reversed(range(len(parts) - 1)):
-        if parts[index] in ("site-packages", "dist-packages"):
+        if parts[index] in PACKAGE_FOLDERS:
             return Path(*parts[index + 1 :])
     if parts[0] == PREFIX:
         return Path(*parts[1:])

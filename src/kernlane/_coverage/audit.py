@@ -12,6 +12,7 @@ from kernlane._build.sources import NATIVE, OTHER_LANGUAGES, repository_of
 from kernlane._coverage.gaps import never_compiled
 from kernlane._coverage.instrument import InstrumentedBuild
 from kernlane._coverage.scope import Scope
+from kernlane._util.installed import PACKAGE_FOLDERS
 
 # A notes file has each name after its length, whose last byte is zero.
 _FILE_NAME = re.compile(rb"\0([^\0]+(?:%s))(?=\0)" % b"|".join(re.escape(each.encode()) for each in NATIVE))
@@ -64,7 +65,7 @@ class Audit:
             return
         for source in backend.objects(self._build.folder).values():
             name = os.path.relpath(source, scope.root)
-            is_ours = source.is_relative_to(top) and {*BESIDE_A_PACKAGE, "site-packages"}.isdisjoint(Path(name).parts)
+            is_ours = source.is_relative_to(top) and {*BESIDE_A_PACKAGE, *PACKAGE_FOLDERS}.isdisjoint(Path(name).parts)
             if name.startswith("../") and is_ours and not scope.is_omitted(name):
                 yield name
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kernlane._build.backends.backend import Backend
 from kernlane._build.compilers.own_code import compile_own
+from kernlane._util.installed import is_installed
 
 _HUB, _SHIM = "libkernlane_hub.so", "shim.o"
 _WRAPPED = ("_exit", "__cudaRegisterFatBinary", "__cudaRegisterFunction")
@@ -48,6 +49,6 @@ def prepare_instruments(parent: Path) -> Instruments:
 
 def records(backend: Backend, build_folder: Path) -> list[Path]:
     """What the merge needs of a build: gcov's notes for the objects that the build still has."""
-    # Sources from site-packages, such as nanobind's own, are never reported and are slow to process.
-    ours = (output for output, source in backend.objects(build_folder).items() if "site-packages" not in source.parts)
+    # Installed sources, such as nanobind's own, are never reported and are slow to process.
+    ours = (output for output, source in backend.objects(build_folder).items() if not is_installed(source))
     return [note for output in ours if (note := output.with_suffix(".gcno")).exists()]

@@ -22,6 +22,7 @@ from kernlane._coverage.objects import Objects
 from kernlane._coverage.scope import Scope
 from kernlane._impact.watching.log import OWNER, ROOTS, SHARED
 from kernlane._jits.libraries import CACHE_VARIABLES
+from kernlane._util.installed import PACKAGE_FOLDERS
 
 if TYPE_CHECKING:
     from kernlane._coverage.python import PythonCoverage
@@ -132,7 +133,7 @@ def _write_settings(folder: Path, measured: Iterable[Path], branch: bool) -> Pat
         "sigterm": "true",
         "patch": "_exit",
         "include": ",".join(patterns),
-        "omit": "*/site-packages/*",
+        "omit": ",".join(f"*/{name}/*" for name in PACKAGE_FOLDERS),
         "disable_warnings": "no-sysmon",  # A test may start an older Python.
     }
     if not branch and _can_use_monitoring():

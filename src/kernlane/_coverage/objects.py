@@ -11,6 +11,7 @@ from pathlib import Path
 from kernlane._coverage.gcda import function_record
 from kernlane._coverage.instrument import InstrumentedBuild
 from kernlane._coverage.native import NativeCoverage
+from kernlane._util.installed import is_installed
 
 _DATA = frozenset("BCDGRS")
 _OPENS = re.compile(r"(f|fre|p)?open(at)?(64)?$|system$|.*basic_(i?fstream|filebuf)")
@@ -88,4 +89,4 @@ def _name_of(path: Path) -> bytes:
 
 
 def _is_the_systems(header: Path) -> bool:
-    return header.is_relative_to("/usr/include") or "site-packages" in header.parts
+    return header.is_relative_to("/usr/include") or is_installed(header)

@@ -11,6 +11,7 @@ from kernlane._build.packages import BESIDE_A_PACKAGE, NOT_THE_PRODUCT, homes_of
 from kernlane._build.sources import NATIVE, own_files, project_files
 from kernlane._config.settings import Project
 from kernlane._model.errors import UsageError
+from kernlane._util.installed import is_installed
 from kernlane._util.text import suggest
 
 _TESTS = ("test_*.py", "*_test.py", "conftest.py")
@@ -100,7 +101,7 @@ class Scope:
         is_at_the_top = source == self.root == path.parent
         if path.name.startswith(".") or (is_at_the_top and path.name in (*NOT_THE_PRODUCT, *_TOOLING)):
             return True
-        return any((path / sign).exists() for sign in _SIGNS_OF_A_FOREIGN_FOLDER)
+        return is_installed(path.name) or any((path / sign).exists() for sign in _SIGNS_OF_A_FOREIGN_FOLDER)
 
 
 def _is_linked(path: Path) -> bool:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import pytest
 
+from kernlane._util.installed import is_installed
+
 _OURS = ("_pytest", "kernlane")
 
 
@@ -21,10 +23,6 @@ class Owner(NamedTuple):
 
     def name(self, root: os.PathLike[str]) -> str:
         return os.path.relpath(self.file, root) if self.is_the_project else f"the plugin {self.package}"
-
-
-def is_installed(file: str) -> bool:
-    return "-packages/" in file
 
 
 def owners(config: pytest.Config, *hooks: str) -> list[Owner]:

@@ -20,9 +20,9 @@ from kernlane._impact.watching.log import OWNER
 from kernlane._jits.description import Setting
 from kernlane._jits.libraries import JITS
 from kernlane._os.log import log
-from kernlane._plugin.hook_owners import is_installed
 from kernlane._plugin.selection.groups import CHAIN
 from kernlane._util.audit import listen
+from kernlane._util.installed import is_installed
 from kernlane._util.post_import import when_imported
 from kernlane._util.unmocked import os
 

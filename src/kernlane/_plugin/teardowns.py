@@ -16,10 +16,10 @@ from kernlane import _compat
 from kernlane._model.results import TEARDOWN, Outcome, Verdict
 from kernlane._plan import Role
 from kernlane._plugin.device.faults import DeviceGuard
-from kernlane._plugin.hook_owners import is_installed
 from kernlane._plugin.output import OutputCap
 from kernlane._plugin.verdicts import judge_test
 from kernlane._state.journal import Journal
+from kernlane._util.installed import is_installed
 from kernlane._util.unmocked import os
 
 __tracebackhide__ = True
@@ -165,7 +165,7 @@ def _place_in(excinfo: pytest.ExceptionInfo[BaseException], root: Path) -> tuple
 
 
 def _is_in(root: Path, file: Path) -> bool:
-    return file.is_relative_to(root) and not is_installed(str(file))
+    return file.is_relative_to(root) and not is_installed(file)
 
 
 def _home_of(fixturedef: pytest.FixtureDef[Any], root: Path) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernlane._model.errors import KernlaneError
 from kernlane._os.log import log
+from kernlane._util.installed import is_installed
 
 _LIBRARY = "libkernlane_backtrace.so"
 _FRAME = re.compile(
@@ -52,7 +53,7 @@ def with_native_frames_named(stacks: str) -> str:
 def _describe(file: str, offset: str, symbol: str) -> str:
     """An installed library is large and has no lines, so only its exported symbols are used."""
     function, place = symbol, ""
-    if "/site-packages/" not in file:
+    if not is_installed(file):
         function, place, *_ = [*_ask("addr2line", "--functions", "--demangle", "-e", file, offset), "?", "?"]
     if function.startswith("?"):
         function = symbol

@@ -11,6 +11,7 @@ from kernlane._config.settings import Project
 from kernlane._coverage.measurement import jit_caches_in
 from kernlane._model.errors import BuildError
 from kernlane._os.files import remove
+from kernlane._util.installed import is_installed
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,8 @@ class Side:
         if not ((own := self.tree / inside).is_relative_to(self.project.root) or own.exists()):
             return False
         folders = (self.working_tree / folder for folder in (inside, *inside.parents[:-1]) if folder.parts)
-        return not any(folder.name == ".kernlane" or _is_installed(folder) for folder in folders)
+        return not any(folder.name == ".kernlane" or _is_an_environment(folder) for folder in folders)
 
 
-def _is_installed(folder: Path) -> bool:
-    return folder.name == "site-packages" or any((folder / sign).exists() for sign in ("pyvenv.cfg", "conda-meta"))
+def _is_an_environment(folder: Path) -> bool:
+    return is_installed(folder.name) or any((folder / sign).exists() for sign in ("pyvenv.cfg", "conda-meta"))

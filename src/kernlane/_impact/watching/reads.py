@@ -18,6 +18,7 @@ from kernlane._impact.watching.log import OWNER, PYTEST, ROOTS, SHARED, Kind
 from kernlane._impact.watching.programs import can_be_followed, words_of
 from kernlane._util.audit import listen
 from kernlane._util.dynamo import call_uncompiled
+from kernlane._util.installed import is_installed
 from kernlane._util.post_import import namespace_of
 from kernlane._util.unmocked import json, write
 
@@ -184,8 +185,7 @@ class Reads:
 
     def _is_the_projects(self, path: str) -> bool:
         """An environment may lie inside the project."""
-        is_installed = "/site-packages/" in f"{path}/" or path.startswith(_STANDARD_LIBRARY)
-        return f"{path}/".startswith(self._roots) and not is_installed
+        return f"{path}/".startswith(self._roots) and not is_installed(path) and not path.startswith(_STANDARD_LIBRARY)
 
     def _may_be_the_projects(self, module: str) -> bool:
         return type(file := namespace_of(module).get("__file__")) is not str or self._is_the_projects(file)

@@ -25,6 +25,7 @@ from kernlane._kernels.adapters import triton_markers as markers
 from kernlane._kernels.coverage import KernelCoverage
 from kernlane._kernels.session import Session
 from kernlane._os.files import write_atomically
+from kernlane._util.installed import is_installed
 
 __tracebackhide__ = True
 
@@ -87,7 +88,7 @@ class _Adapter:
         self._on_launch: dict[Any, Callable[[], None]] = {}  # It also keeps Triton from unloading their modules.
 
     def is_the_projects(self, file: str) -> bool:
-        return file.startswith(self._roots) and "/site-packages/" not in file
+        return file.startswith(self._roots) and not is_installed(file)
 
     def compile(self, original: _Original, src: Any, *args: Any, **kwargs: Any) -> Any:
         if not self.is_the_projects(_file_of(getattr(src, "fn", None))):

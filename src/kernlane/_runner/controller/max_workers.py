@@ -12,6 +12,7 @@ from kernlane._model.units import GIB
 from kernlane._os import host
 from kernlane._plan import Plan
 from kernlane._runner.protocol.messages import Opened
+from kernlane._util.installed import is_installed
 
 # Host memory. With an accelerator, a worker also has its libraries and, much of the time, a compiler.
 _PER_WORKER = GIB // 2
@@ -54,7 +55,7 @@ def _test_files(opened: Opened) -> Iterator[str]:
     """As their tests' ids begin."""
     for root in opened.roots:
         for parent, folders, names in [(str(root.parent), [], [root.name])] if root.is_file() else os.walk(root):
-            folders[:] = [name for name in folders if not name.startswith(".") and name != "site-packages"]
+            folders[:] = [name for name in folders if not name.startswith(".") and not is_installed(name)]
             tests = (name for name in names if any(fnmatch(name, pattern) for pattern in opened.patterns))
             yield from (os.path.relpath(f"{parent}/{name}", opened.rootdir) for name in tests)
 

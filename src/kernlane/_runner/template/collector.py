@@ -20,7 +20,6 @@ from kernlane._jits.queries import Queries
 from kernlane._model.errors import UsageError
 from kernlane._os.log import log
 from kernlane._plugin import in_run, ports
-from kernlane._plugin.hook_owners import is_installed
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.link import Link
 from kernlane._runner.template import hooks
@@ -34,6 +33,7 @@ from kernlane._runner.worker.forked import Heritage
 from kernlane._runner.worker.main import work_in_a_fork
 from kernlane._runner.worker.reports import CollectionReports
 from kernlane._runner.worker.setup import Backstage, run_backstage
+from kernlane._util.installed import is_installed
 
 __tracebackhide__ = True
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from kernlane._plugin.hook_owners import is_installed
+from kernlane._util.installed import is_installed
 
 WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
 

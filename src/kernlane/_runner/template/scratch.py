@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from kernlane._plugin.hook_owners import is_installed
 from kernlane._runner.template.identity import caller, place_of
 from kernlane._util.audit import listen
+from kernlane._util.installed import is_installed
 
 _KINDS = {"tempfile.mkdtemp": "a temporary folder", "tempfile.mkstemp": "a temporary file"}
 _KINDS["sqlite3.connect"] = "a database connection"

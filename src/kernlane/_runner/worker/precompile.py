@@ -11,6 +11,7 @@ from kernlane._runner.protocol import messages
 from kernlane._runner.protocol.link import Link
 from kernlane._standin.install import INSTALLATION
 from kernlane._standin.tally import Fact
+from kernlane._util.installed import is_installed
 from kernlane._util.post_import import when_imported
 
 _NICENESS = 5
@@ -39,7 +40,7 @@ class Precompiling:
             if not isinstance(file, str):
                 continue
             path = Path(file).resolve()  # A staged module is a link to its source.
-            own = path.is_relative_to(self._link.plan.project.root) and "site-packages" not in path.parts
+            own = path.is_relative_to(self._link.plan.project.root) and not is_installed(path)
             is_a_test = path.match("test_*") or path.match("*_test.py")
             if name in INSTALLATION.adapters or (own and path.suffix == ".py" and not is_a_test):
                 yield str(path)

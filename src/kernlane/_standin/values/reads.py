@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType, FrameType
 
+from kernlane._util.installed import is_installed
+
 Step = tuple[FrameType, int]
 """A frame, and the line that it was at."""
 
@@ -18,7 +20,7 @@ _LIBRARIES = (f"{sysconfig.get_path('stdlib')}/", f"{Path(__file__).parents[2]}/
 @functools.cache
 def is_own(file: str) -> bool:
     """As opposed to Python's, Kernlane's or an installed package's."""
-    return not file.startswith(_LIBRARIES) and "-packages/" not in file and not file.endswith("/pytest")
+    return not file.startswith(_LIBRARIES) and not is_installed(file) and not file.endswith("/pytest")
 
 
 def own_steps(steps: Iterable[Step]) -> list[Step]:
