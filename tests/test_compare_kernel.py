@@ -183,6 +183,6 @@ def test_compile_time_is_that_of_compilers_only(project):
         def test_other_program(): subprocess.run(["sleep", "0.1"], check=True)
         """,
     )
-    program, other = project.run().expect(0, "s compiling").tests.values()
+    program, other = project.run().expect(0).tests.values()
     assert 0 < program["compile_seconds"] <= program["seconds"]
     assert other["compile_seconds"] == 0

@@ -33,9 +33,8 @@ NOXFILE = """
 
 @pytest.fixture
 def project(project):
-    project.write(
-        noxfile=NOXFILE, lib="x = 1", test_a="import lib\ndef test_a(): pass\ndef test_b():\n    assert lib.x"
-    )
+    tests = "import lib, time\ndef test_a(): time.sleep(0.1)\ndef test_b():\n    assert lib.x"
+    project.write(noxfile=NOXFILE, lib="x = 1", test_a=tests)
     for name, command in {
         "kernlane": f"'{sys.executable}' -m kernlane",
         "nox": f"'{sys.executable}' -m nox",
