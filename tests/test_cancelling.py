@@ -74,7 +74,7 @@ def test_a_worker_that_is_still_starting_leaves_quietly(project):
     started = start(project, "cli")
     project.wait_for("starting")
     started.process.terminate()
-    assert "KeyboardInterrupt" not in started.finish().expect(2).output
+    assert "signal_box" not in started.finish().expect(2).output, "that is where it was interrupted"
 
 
 @every_runner

@@ -12,7 +12,7 @@ from kernlane._model.causes import Cause
 from kernlane._model.results import Outcome, Verdict
 from kernlane._model.targets import parse_target
 from kernlane._runner.controller import events
-from kernlane._runner.controller.dispatcher import Resources
+from kernlane._runner.controller.dispatcher import TEARDOWN_SECONDS, Resources
 from kernlane._runner.protocol import messages, orders
 from kernlane._state.collection import LastCollection, read_collection, store_collection
 from pretend_run import CPU, GPU, REPORTER, PretendRun, listing
@@ -107,6 +107,17 @@ def test_an_unforkable_reporter_is_replaced_and_workers_start_once_it_has_gone()
         LastCollection(UNFORKABLE.reason, ("torch",), ("a.py",)),
         [],
     )
+
+
+def test_a_collector_that_stops_the_run_is_not_interrupted_but_has_a_limit():
+    run = PretendRun(workers=1)
+    run.collect(listing("a"))
+    run.event(events.Lost(REPORTER))
+    run.exit(run.workers[0], -9)
+    run.hear(collector := run.spawned(orders.Collector)[0].setup.number, messages.Stopping(11, "Exit: unfit"))
+    assert (run.stops, run.signals(collector)) == ([(11, "Exit: unfit")], [])
+    run.tick(TEARDOWN_SECONDS + 0.1)
+    assert run.signals(collector) == [signal.SIGKILL]
 
 
 def test_the_last_runs_finding_starts_them_at_once():

@@ -370,7 +370,7 @@ class Dispatcher:
 
     def _send_off(self, peer: Worker | Template) -> None:
         """It is interrupted as by Ctrl-C, and so tears its fixtures down."""
-        is_busy = bool(peer.attempt or peer.overdue or not peer.ready)
+        is_busy = bool(peer.attempt or peer.overdue or not (peer.ready or peer.has_stopped))
         self._do(Signal(peer.number, signal.SIGINT) if is_busy else Send(peer.number, orders.Retire()))
         peer.overdue = ""
         peer.clock.allow(HEEDING_SECONDS if is_busy else TEARDOWN_SECONDS, self._now)

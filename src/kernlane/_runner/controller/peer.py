@@ -62,6 +62,8 @@ class Peer:
         """Taken when it was given up on, before any teardown could disturb its output."""
         self.excused = False
         """Whether it is known to be leaving or unfit, so that its death tells nothing new."""
+        self.has_stopped = False
+        """Whether it has ended its own session, so that an interruption would only cut its last hooks short."""
 
     def hear(self, message: messages.Message, now: float) -> messages.Request | None:
         """Keep track, and give the message back if it calls for a decision."""
@@ -108,6 +110,8 @@ class Peer:
             case messages.Ready():
                 self.ready, self.collecting = request, None
                 self.clock.allow(0, now)
+            case messages.Stopping():
+                self.has_stopped = True
 
     def end_attempt(self) -> Attempt:
         attempt, self.attempt = self.running, None
