@@ -186,6 +186,8 @@ def test_the_commands_run(project, page):
     if page.stem == "multi-process":
         pytest.importorskip("torch")
         project.write(files_on(page))
+    if page.stem == "sanitizers":  # It needs native code.
+        project.write(files_on(TUTORIAL))
     if page.stem == "adopting":  # Its lanes are those that `init` writes.
         (project.root / "noxfile.py").unlink()
     run = shell_in(project)
