@@ -87,6 +87,7 @@ def test_an_order_that_the_source_does_not_show_is_found_and_remembered(project)
         """,
     )
     run = project.run("--workers", "2").expect(1, "passes after the earlier tests of its file", "Try --isolate file.")
-    assert [each["outcome"] for each in run.tests["test_looks_up"]["rechecks"]] == ["failed", "passed"]
+    # It is first tried alone, unless it had ended before the other began.
+    assert run.tests["test_looks_up"]["rechecks"][-1] == {"how": "in order", "outcome": "passed", "message": ""}
     project.run("--workers", "2").expect(0)
     assert "since a test of it has passed only that way" in (run.out / "run.log").read_text()
