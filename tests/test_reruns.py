@@ -82,6 +82,20 @@ def test_a_few_failures_are_rechecked_alone_and_stay_failures():
     assert len(run.sent(REPORTER, orders.ReplayTest)) == 4
 
 
+def test_what_fails_alone_too_is_rechecked_after_the_earlier_tests_of_its_file():
+    run = PretendRun()
+    run.collect(tuple(each._replace(file="test_a.py") for each in listing("writes", "reads")))
+    reading = iter([Outcome.FAILED, Outcome.FAILED, Outcome.PASSED])
+    steps = play(run, lambda test, _: next(reading) if test == "reads" else Outcome.PASSED)
+    assert steps[1:] == [["reads"], ["writes"], ["reads"]]
+    (failure,) = (each for each in run.verdicts.values() if each.outcome is Outcome.FAILED)
+    assert [(each.how, each.outcome.value) for each in failure.rechecks] == [
+        ("alone", "failed"),
+        ("in order", "passed"),
+    ]
+    assert failure.remedy == "--isolate file"
+
+
 @pytest.mark.parametrize(("flags", "seconds"), [({"settings": Settings(rechecks=0)}, 0), ({}, 61), ({"workers": 1}, 0)])
 def test_no_recheck_where_it_is_unwanted_dear_or_pointless(flags, seconds):
     run = PretendRun(**flags)
