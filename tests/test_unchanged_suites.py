@@ -269,8 +269,8 @@ def test_output_from_c_belongs_to_the_test_that_printed_it(project):
     assert "from C" in project.run().expect(1).tests["test_it"]["output"]
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_a_file_that_a_plugin_leaves_open_is_flushed(project, workers):
+@pytest.mark.parametrize("flags", ["--workers 0", "--workers 1", "--workers 0 --coverage"])
+def test_a_file_that_a_plugin_leaves_open_is_flushed(project, flags):
     conftest = """
         class Logger:
             def __init__(self, config): self.config, self.file = config, open("signals/log", "a")
@@ -279,8 +279,8 @@ def test_a_file_that_a_plugin_leaves_open_is_flushed(project, workers):
             if not hasattr(config, "workerinput"):
                 config.pluginmanager.register(Logger(config))
     """
-    project.write(conftest=conftest, test_a="def test_it(): pass")
-    project.run("--workers", workers).expect(0)
+    project.write({"src/lib/__init__.py": "X = 1"}, conftest=conftest, test_a="import lib\ndef test_it(): pass")
+    project.run(*flags.split()).expect(0)
     assert project.log == ["test_a.py::test_it"]
 
 

@@ -4,6 +4,7 @@ coverage.py traces, and decides when to save: at exit, ``os._exit`` and SIGTERM.
 ruin its database, earlier tests' lines included. So each save moves the new lines on to a log that is only appended to.
 """
 
+import atexit
 import ctypes
 import functools
 import os
@@ -17,6 +18,7 @@ from kernlane._coverage import autograd, sigterm
 from kernlane._impact.watching.log import OWNER, ROOTS, Kind
 from kernlane._impact.watching.reads import Reads
 from kernlane._kernels import boot as kernels
+from kernlane._os.writers import flush_files
 from kernlane._util import unmocked
 
 if TYPE_CHECKING:
@@ -110,6 +112,7 @@ def start(folder: str) -> None:
         for name in ("execv", "execve"):  # The other forms call these.
             setattr(os, name, functools.partial(_recorder.save_and_exec, getattr(os, name)))
         os.register_at_fork(after_in_child=_recorder.begin_process)
+        atexit.register(flush_files)  # In a traced process, Python may exit without flushing one that was left open.
         sigterm.make_reliable()
         autograd.trace_its_threads()
         _recorder.begin_process()

@@ -15,6 +15,7 @@ import pytest
 from kernlane import _compat
 from kernlane._model.errors import UsageError
 from kernlane._os.processes import fork, leave
+from kernlane._os.writers import flush, open_writers
 from kernlane._plan import Role
 from kernlane._plugin import in_run
 from kernlane._runner.protocol import messages, orders
@@ -31,7 +32,7 @@ from kernlane._runner.reporter.session import (
 )
 from kernlane._runner.template.collection import Collection
 from kernlane._runner.template.collector import Collector
-from kernlane._runner.worker.forked import Heritage, open_writers
+from kernlane._runner.worker.forked import Heritage
 from kernlane._runner.worker.setup import run_exit_functions
 from kernlane._state.journal import Journal
 from kernlane._util.garbage import few_full_collections
@@ -51,7 +52,7 @@ def report(link: Link, forks: socket.socket) -> NoReturn:
     link.send(messages.Allow(Limits.of(link.plan.request).exit))
     run_exit_functions()
     gc.unfreeze()
-    open_writers()  # A plugin may have left its file open.
+    flush(open_writers())  # A plugin may have left its file open.
     leave(0)
 
 

@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import io
 import logging
 import os
 import random
@@ -10,12 +9,12 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
-from typing import IO, Any
+from contextlib import ExitStack
 
 import pytest
 
 from kernlane import _compat
+from kernlane._os.writers import flush, open_writers
 from kernlane._plugin import in_run
 from kernlane._plugin.hook_owners import projects_plugins
 from kernlane._runner.protocol import orders
@@ -34,6 +33,7 @@ class Heritage:
         self._config = config
         self._random = random.getstate()
         self._writers = open_writers()
+        flush(self._writers)  # Or else each fork would write what they hold once more.
         self._cleanups = ExitStack()
 
     def take_over(self, session: pytest.Session, identity: orders.Identity) -> None:
@@ -61,19 +61,6 @@ class Heritage:
         gc.collect()
         _compat.raise_late_exceptions(self._config)
         flush(self._writers)
-
-
-def open_writers() -> list[IO[Any]]:
-    """The process's buffered files, flushed. Or else each fork would write what they hold once more."""
-    kinds = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
-    flush(writers := [each for each in gc.get_objects() if type(each) in kinds])
-    return writers
-
-
-def flush(writers: Iterable[IO[Any]]) -> None:
-    for writer in writers:
-        with suppress(ValueError):  # It is closed, or has been detached.
-            writer.flush()
 
 
 def _separate_files(capture_files: Iterable[int]) -> None:
