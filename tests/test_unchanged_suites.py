@@ -284,6 +284,20 @@ def test_a_file_that_a_plugin_leaves_open_is_flushed(project, flags):
     assert project.log == ["test_a.py::test_it"]
 
 
+@pytest.mark.parametrize("collect", ["once", "each"])
+def test_files_that_the_tests_leave_open_are_flushed(project, collect):
+    test_a = """
+        files = [open("signals/log", "a")]
+        def test_it():
+            files.append(open("signals/log", "a"))
+            for file, opener in zip(files, ["the module", "the test"]):
+                print(opener, file=file)
+    """
+    project.write(test_a=test_a)
+    project.run("--workers", "1", "--collect", collect).expect(0)
+    assert sorted(project.log) == ["the module", "the test"]
+
+
 def test_a_test_may_collect(project):
     project.write(
         test_a="def test_it(request): (m := request.node.parent).ihook.pytest_make_collect_report(collector=m)"

@@ -1,6 +1,5 @@
 """Makes a pytest process the reporter: it collects, forks the template, and then replays what the workers report."""
 
-import gc
 import os
 import socket
 import sys
@@ -15,7 +14,7 @@ import pytest
 from kernlane import _compat
 from kernlane._model.errors import UsageError
 from kernlane._os.processes import fork, leave
-from kernlane._os.writers import flush, open_writers
+from kernlane._os.writers import freeze
 from kernlane._plan import Role
 from kernlane._plugin import in_run
 from kernlane._runner.protocol import messages, orders
@@ -51,8 +50,6 @@ def report(link: Link, forks: socket.socket) -> NoReturn:
     Journal(link.plan.journal).ended(code, informs_only=False)
     link.send(messages.Allow(Limits.of(link.plan.request).exit))
     run_exit_functions()
-    gc.unfreeze()
-    flush(open_writers())  # A plugin may have left its file open.
     leave(0)
 
 
@@ -111,11 +108,11 @@ class _Reporter:
             self._collection.end()
         self._forks.close()
         self._collection.announce(session)
-        gc.freeze()  # pytest would look through all that the suite has imported several times more.
+        freeze()  # pytest would look through all that the suite has imported several times more.
         with showing_progress(self._link.plan, session.config), few_full_collections():
             replay = Replay(self._link, session, self._workers, has_collected=bool(self._collector))
             interruption = replay.until_the_end()
-        gc.freeze()
+        freeze()
         if session.shouldfail and not interruption:
             raise session.Failed(session.shouldfail)
         if reason := interruption or session.shouldstop:

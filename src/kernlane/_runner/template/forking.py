@@ -1,6 +1,5 @@
 """A template's one job: fork a process under a keeper for each setup that the controller sends."""
 
-import gc
 import os
 import signal
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from functools import partial
 from socket import socket  # Bound now: a suite may replace it, to forbid the network.
 
 from kernlane._os.processes import fork, keep
+from kernlane._os.writers import freeze
 from kernlane._plan import Plan
 from kernlane._runner.protocol import orders
 from kernlane._runner.protocol.channel import Channel
@@ -21,7 +21,7 @@ Begin = Callable[[Link, socket], None]
 def serve(plan: Plan, line: socket, begin: Begin) -> None:
     """Returns when the controller hangs up."""
     requests = Channel[None, orders.Setup](line)
-    gc.freeze()  # Or else each fork's collector would touch, and so copy, every page.
+    freeze()  # Or else each fork's collector would touch, and so copy, every page.
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 
     def become_child(setup: orders.Setup, link: int, forks: int) -> None:

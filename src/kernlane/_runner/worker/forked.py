@@ -14,7 +14,7 @@ from contextlib import ExitStack
 import pytest
 
 from kernlane import _compat
-from kernlane._os.writers import flush, open_writers
+from kernlane._os.writers import flush_files, freeze
 from kernlane._plugin import in_run
 from kernlane._plugin.hook_owners import projects_plugins
 from kernlane._runner.protocol import orders
@@ -32,8 +32,8 @@ class Heritage:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._random = random.getstate()
-        self._writers = open_writers()
-        flush(self._writers)  # Or else each fork would write what they hold once more.
+        freeze()
+        flush_files()  # Or else each fork would write what they hold once more.
         self._cleanups = ExitStack()
 
     def take_over(self, session: pytest.Session, identity: orders.Identity) -> None:
@@ -60,7 +60,6 @@ class Heritage:
         self._cleanups.close()
         gc.collect()
         _compat.raise_late_exceptions(self._config)
-        flush(self._writers)
 
 
 def _separate_files(capture_files: Iterable[int]) -> None:

@@ -1,6 +1,5 @@
 """A worker's life, in its two forms: forked after collection, or collecting for itself."""
 
-import gc
 import os
 from collections.abc import Generator, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ import pytest
 from kernlane._jits.queries import Queries
 from kernlane._model.errors import ExitCode
 from kernlane._os.processes import leave
+from kernlane._os.writers import freeze
 from kernlane._plugin import in_run
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.link import Link
@@ -86,7 +86,7 @@ class _Working:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self._collection.end()
         if not self._preloaded_too_soon(by_a_conftest=False):
-            gc.freeze()  # pytest would look through all that the suite has imported several times more.
+            freeze()  # pytest would look through all that the suite has imported several times more.
             serving = Serving(self._link, session, self._ending, self._collection.errors)
             self._collection.announce(session)
             serving.serve()

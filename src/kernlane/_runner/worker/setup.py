@@ -12,6 +12,7 @@ import pytest
 from kernlane import _compat
 from kernlane._model.errors import ExitCode, KernlaneError
 from kernlane._os.processes import leave
+from kernlane._os.writers import flush_files
 from kernlane._plugin import in_run
 from kernlane._runner.protocol import messages, orders
 from kernlane._runner.protocol.link import Link
@@ -107,3 +108,4 @@ def run_exit_functions(*, joining: bool = True) -> None:
     if joining:
         threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+    flush_files()
