@@ -173,6 +173,7 @@ class Project:
         self.started = []
         inherited = ("PYTEST_", "OMP_", "MKL_", "OPENBLAS_NUM", "KERNLANE_DEVICES", "KERNLANE_LEASE")
         inherited += (
+            "KERNLANE_CONFINED",
             "KERNLANE_SIZE",
             "KERNLANE_ROOT",
             "KERNLANE_VARIANT",

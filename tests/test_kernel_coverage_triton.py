@@ -99,12 +99,18 @@ def test_on_a_real_gpu_the_lines_are_the_interpreters(real_gpu_project):
     run = project.run("--coverage").expect(0, "1 passed")
     assert run.results["coverage"]["gaps"] == []
     assert run.kernel_lines("compiled") == project.marked_lines("untaken")
+    assert run.kernel_lines("ran") == project.marked_lines("ran")
+    env = {name: value for name, value in project.env.items() if "COVERAGE" not in name} | {"TRITON_INTERPRET": "1"}
     for command in (["run", "--include=kernels.py", "-m", "pytest"], ["json"]):
-        env = {name: value for name, value in project.env.items() if "COVERAGE" not in name} | {"TRITON_INTERPRET": "1"}
-        subprocess.run([sys.executable, "-m", "coverage", *command], cwd=project.root, env=env, check=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "coverage", *command], cwd=project.root, env=env, stdout=subprocess.PIPE
+        )
+        if b"only 0-dimensional arrays" in done.stdout:
+            pytest.skip("this Triton's interpreter can't run a loop with this NumPy")
+        assert done.returncode == 0, done.stdout.decode()
     interpreted = json.loads((project.root / "coverage.json").read_text())["files"]["kernels.py"]["functions"]
     lines = {("kernels.py", line) for name in run.kernels for line in interpreted[name]["executed_lines"]}
-    assert run.kernel_lines("ran") == lines == project.marked_lines("ran")
+    assert run.kernel_lines("ran") == lines
 
 
 def test_a_lane_that_compiles_and_one_that_runs_are_merged(project):
