@@ -219,6 +219,15 @@ def test_a_change_to_documents_runs_nothing_and_succeeds(mapped):
     assert run.results["tests"] == []
 
 
+def test_only_the_workflow_that_started_the_run_selects_every_test(mapped):
+    mapped.write({".github/workflows/gpu.yml": "on: push"})
+    mapped.env["GITHUB_WORKFLOW_REF"] = "owner/repo/.github/workflows/gpu.yml@refs/pull/1/merge"
+    assert chosen(mapped.run("--changed", "main").expect(0, "what depends on .github/workflows/gpu.yml")) == EVERY
+    mapped.env["GITHUB_WORKFLOW_REF"] = "owner/repo/.github/workflows/cpu.yml@refs/pull/1/merge"
+    mapped.write({".github/workflows/cpu.yml": "on: push", ".git/info/exclude": "cpu.yml"})
+    assert chosen(mapped.run("--changed", "main").expect(0)) == ""
+
+
 def test_a_branch_has_its_commits_new_tests_and_last_failures_run(mapped):
     mapped.git("checkout", "-qB", "topic")
     mapped.write({"tests/test_new.py": "def test_it(): pass", "src/demo/constants.py": "WIDTH = 0"})

@@ -1,12 +1,14 @@
 """``--changed``: which tests a change can affect. In any doubt, that is all of them."""
 
+import os
 import posixpath
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from kernlane._config.settings import Project
+from kernlane._impact.bystanders import Bystanders
 from kernlane._impact.dependencies import DependencyMap, UnreadableMap, differing_from, read_maps
 from kernlane._impact.nodes import ANYTHING, SIZE, Node, Part, any_case_of, as_it_ran
 from kernlane._model.results import function_of
@@ -17,7 +19,6 @@ _BUILD_FILES = (
     *("CMakeLists.txt", "CMakePresets.json", "*.cmake", "*.in", "Makefile", ".gitmodules"),
     *("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "tox.ini", "noxfile.py", "*requirements*.txt", "*.lock"),
 )
-_DOCUMENTS = ("*.md", "*.rst", "*.png", "*.jpg", "*.jpeg", "*.gif", "*.svg", "*.pdf", "LICENSE", "NOTICE", "*.cff")
 _MOST_NAMED = 3
 _UNWATCHED = "it runs a program, or C++, that may read any file"
 
@@ -127,11 +128,12 @@ def _unplaced(root: Path, dependencies: DependencyMap, changed: Collection[str])
     def is_only_python(name: str) -> bool:
         return name.endswith(".py") and (not dependencies.has_a_build or name.startswith(packages))
 
-    return [
-        name
-        for name in changed
-        if name not in known and not (_is_a_document(name) or is_test(root / name) or is_only_python(name))
-    ]
+    return _of_unknown_use(root, (name for name in changed if name not in known and not is_only_python(name)))
+
+
+def _of_unknown_use(root: Path, unread: Iterable[str]) -> list[str]:
+    bystanders = Bystanders(root, os.environ)
+    return [name for name in unread if name not in bystanders and not is_test(root / name)]
 
 
 def _by_test(
@@ -176,7 +178,7 @@ def _through(way: list[str], names: Collection[str]) -> str:
 
 def _by_file(root: Path, dependencies: DependencyMap, changed: set[str], failed: frozenset[str]) -> Impact:
     used = frozenset().union(*dependencies.files.values())
-    if unknown := [name for name in changed - used if not _is_a_document(name) and not is_test(root / name)]:
+    if unknown := _of_unknown_use(root, changed - used):
         raise Doubt(f"the map does not know what depends on {_some(unknown)}")
     reasons = {}
     for file, needs in ((file, set(names)) for file, names in dependencies.files.items()):
@@ -185,10 +187,6 @@ def _by_file(root: Path, dependencies: DependencyMap, changed: set[str], failed:
         elif str(ANYTHING) in needs and changed:
             reasons[file] = _UNWATCHED
     return Impact(dict.fromkeys(dependencies.tests), files=reasons, failed=failed)
-
-
-def _is_a_document(name: str) -> bool:
-    return _matches(name, _DOCUMENTS) or fnmatchcase(name, "docs/*.txt")
 
 
 def _matches(name: str, patterns: Collection[str]) -> bool:
