@@ -30,7 +30,7 @@ def main() -> None:
     args, project = parser.parse_args(), load_project(Path.cwd())
     if git("status", "--porcelain", "--untracked-files=no"):
         parser.error("the checkout has edits, which would be lost")
-    gc.set_threshold(100_000)  # As the command does.
+    gc.set_threshold(100_000, 1000)  # As the command does.
     setting = list(read_maps(project.state))[-1]
     tests = json.loads(args.results.read_text())["tests"]
     seconds = {test["id"]: test["seconds"] for test in tests if test["outcome"] != "failed"}

@@ -17,7 +17,7 @@ from kernlane._model.errors import ExitCode, KernlaneError
 from kernlane._os.machine import as_expected, open_standard_streams
 from kernlane._util.text import print_error, say
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # A run's verdicts are many, and none is garbage.
+_COLLECTION_THRESHOLDS = 100_000, 1000  # A run's verdicts and syntax trees are many, and none is garbage.
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -66,9 +66,9 @@ def _project() -> Project:
 
 def _run(words: Sequence[str]) -> int:
     request, project = parse_run(words), _project()
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
     from kernlane._commands.run.steps import run
 
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     code = run(project, request)
     gc.freeze()  # Python would search all that is left for cycles as it exits.
     return code

@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,6 +24,7 @@ from kernlane._coverage.scope import Scope
 from kernlane._impact.watching.log import OWNER, ROOTS, SHARED
 from kernlane._jits.libraries import CACHE_VARIABLES
 from kernlane._util.installed import PACKAGE_FOLDERS
+from kernlane._util.syntax import shared_tree
 
 if TYPE_CHECKING:
     from kernlane._coverage.python import PythonCoverage
@@ -75,14 +77,12 @@ class Measurement:
             env |= jit_caches_in(self._folder / "caches", settings)
         return env
 
-    def absorb(self) -> None:
-        """Do some of the merge's work while the tests are still running."""
+    def absorb(self) -> bool:
+        """Do some of the merge's work while the tests are still running. Returns whether more is waiting."""
         if self._native:
             self._native.absorb()
         until = time.monotonic() + _SECONDS_AT_A_TIME
-        for _ in self._parsing:
-            if time.monotonic() > until:
-                break
+        return any(time.monotonic() > until for _ in self._parsing)
 
     @cached_property
     def _python(self) -> "PythonCoverage":
@@ -92,7 +92,11 @@ class Measurement:
 
     @cached_property
     def _parsing(self) -> Iterator[None]:
-        return self._python.parse_ahead()
+        yield from self._python.parse_ahead()
+        for path in self._scope.python_files().values():  # For the kernels, and for the dependency map.
+            with suppress(OSError, SyntaxError, ValueError, RecursionError):  # They will meet it again.
+                shared_tree(path)
+            yield
 
     def gather(self) -> tuple[Covered, Gaps]:
         """The merged lines, and what they lack."""

@@ -1,10 +1,10 @@
 """Which of a project's files the report is about."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from kernlane._build.packages import BESIDE_A_PACKAGE, NOT_THE_PRODUCT, homes_of, packages_of
@@ -101,7 +101,11 @@ class Scope:
         is_at_the_top = source == self.root == path.parent
         if path.name.startswith(".") or (is_at_the_top and path.name in (*NOT_THE_PRODUCT, *_TOOLING)):
             return True
-        return is_installed(path.name) or any((path / sign).exists() for sign in _SIGNS_OF_A_FOREIGN_FOLDER)
+        return is_installed(path.name) or self._has_foreign_signs(path)
+
+    @cached_property
+    def _has_foreign_signs(self) -> Callable[[Path], bool]:
+        return cache(lambda path: any((path / sign).exists() for sign in _SIGNS_OF_A_FOREIGN_FOLDER))
 
 
 def _is_linked(path: Path) -> bool:

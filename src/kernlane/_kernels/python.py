@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernlane._util.syntax import parse_python
+from kernlane._util.syntax import shared_tree
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _OF_MEMORY = [["triton", "language", name] for name in ("load", "store")]
@@ -30,7 +30,7 @@ def kernels_in(path: Path, defined: Collection[int], compiled: Collection[int]) 
     """
     if not (defined or compiled or any(map(path.read_bytes().__contains__, _SIGNS))):
         return []
-    nodes = list(_every_statement(parse_python(path).body))
+    nodes = list(_every_statement(shared_tree(path).body))
     imported = dict(_imports(nodes))
     scripts = (node for node in nodes if isinstance(node, ast.ClassDef) and _is_a_tilus_script(node, imported))
     calls = {

@@ -268,7 +268,8 @@ class _Run:
         tuning = TuningStep(plan)
         env |= tuning.environment()
         began_collecting = time.monotonic() - self.began
-        tested, account = run_tests(plan, env, self._interruptions, measurement.absorb if measurement else lambda: None)
+        chore = measurement.absorb if measurement else lambda: False
+        tested, account = run_tests(plan, env, self._interruptions, chore)
         if self._sets.is_at_the_last:
             self._interruptions.stop_clock()
         log.info("the tests ended: %d selected, and left out: %s", len(account.selected), account.left_out or "none")

@@ -28,9 +28,9 @@ _PYTESTS_REASONS: dict[int, str] = {
 
 
 def run_tests(
-    plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], None]
+    plan: Plan, env: Mapping[str, str], interruptions: Interruptions, chore: Callable[[], bool]
 ) -> tuple[Results, JournalState]:
-    """`chore` is called now and then while the tests run."""
+    """`chore` is called now and then while the tests run, and again at once if it returns true."""
     plan.save()
     interruption, journal = None, JournalReader(plan.journal)
     oom_kills = processes.oom_kills()
@@ -38,8 +38,9 @@ def run_tests(
     pytest = processes.start(command, env, alarms=_alarms(interruptions.deadline))
     with closing(pytest):
         try:
-            while not _has_ended(pytest, interruptions):
-                chore()
+            is_busy = False
+            while not _has_ended(pytest, interruptions, 0 if is_busy else _CHORE_SECONDS):
+                is_busy = chore()
                 journal.catch_up()
         except (Cancelled, TimeLimitReached) as error:
             interruption = error
@@ -71,10 +72,10 @@ def _alarms(deadline: float | None) -> list[tuple[float, int]]:
     return [(deadline + _LATE_SECONDS, OUT_OF_TIME), (deadline + _LATE_SECONDS + _WIND_DOWN_SECONDS, signal.SIGKILL)]
 
 
-def _has_ended(pytest: processes.KeptProcess, interruptions: Interruptions) -> bool:
+def _has_ended(pytest: processes.KeptProcess, interruptions: Interruptions, seconds: float) -> bool:
     """Only the wait is interrupted: a library's ``except Exception`` elsewhere could swallow the interruption."""
     with interruptions.allowed():
-        return pytest.wait(_CHORE_SECONDS)
+        return pytest.wait(seconds)
 
 
 def _interrupted(account: JournalState, cause: Cancelled | TimeLimitReached) -> Results:

@@ -14,7 +14,7 @@ from kernlane._impact.source.modules import Modules
 from kernlane._impact.source.outline import Outline, Statement
 from kernlane._impact.source.steps import Chain, Import, Step, chain_of
 from kernlane._os.log import log
-from kernlane._util.syntax import parse_python
+from kernlane._util.syntax import shared_tree
 
 _REACH_NATIVE_CODE = {"CDLL", "PyDLL", "cdll", "dlopen", "load_library", "load_module"}
 _REACH_EVERY_GLOBAL = {("globals",), ("eval",), ("exec",), ("sys", "modules")}
@@ -233,7 +233,7 @@ class Names:
     def _read(self, file: str) -> Outline:
         try:
             if file.endswith(".py"):
-                return Outline(parse_python(self._root / file))
+                return Outline(shared_tree(self._root / file))
         except (OSError, SyntaxError, ValueError, RecursionError) as error:
             log.info("the dependency map takes no names from %s: %s", file, error)
         return Outline(ast.Module([], []))
