@@ -33,6 +33,7 @@ PTX = ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry kernel() {
         ("nvcc --cubin missing.cu -o out", False),
         ("nvcc --cubin a.cu -o out --keep", False),
         ("nvcc --cubin a.cu -o out -MD -MF deps", False),
+        ("nvcc --cubin a.cu -o out -Xcompiler=-MMD", False),
         ("nvcc --cubin a.cu -o out --options-file flags", False),
         ("nvcc --cubin a.cu -o out -Xptxas=-v,--apply-controls=b.cu", False),
         ("ptxas --version", False),
@@ -121,6 +122,44 @@ def test_nvcc_runs_again_only_for_other_input(compilers):
     assert b"other" in compilers.nvcc(source=SOURCE.replace("scale", "other"))[1]
     assert b".ftz" not in compilers.nvcc()[1]
     assert compilers.count == 6
+
+
+@needs("nvcc")
+@pytest.mark.not_quick
+@pytest.mark.parametrize("host", [pytest.param(name, marks=needs(name)) for name in ("g++", "clang++")])
+def test_listing_the_headers_takes_no_pass_of_its_own(compilers, host):
+    (counting := compilers.home / host).write_text(
+        f'#!/bin/sh\ncase "$*" in *a.cu*) echo >>"{compilers.home}/passes";; esac\nexec {shutil.which(host)} "$@"\n'
+    )
+    counting.chmod(0o755)
+    assert compilers.nvcc(f"-ccbin={counting}")[1] == compilers.nvcc(f"-ccbin={counting}")[1]
+    assert (compilers.home / "passes").read_text() == "\n"
+    (compilers.home / "second place/factor.h").write_text("#define FACTOR 3\n")
+    assert b"0f40400000" in compilers.nvcc(f"-ccbin={counting}")[1]
+
+
+@needs("nvcc")
+@pytest.mark.not_quick
+@pytest.mark.parametrize("folder", ["with space", "a(b)"])
+def test_a_folder_that_a_shell_would_misread(tmp_path, folder):
+    (home := tmp_path / folder).mkdir()
+    compilers = Compilers(home)
+    (done, output), (_, again) = compilers.nvcc(), compilers.nvcc()
+    assert (done.returncode, again, compilers.count) == (0, output, 1)
+
+
+@needs("nvcc")
+@pytest.mark.not_quick
+@pytest.mark.parametrize("edited", ["old.h", "new.h"])
+def test_a_header_that_only_one_architecture_reads_counts(compilers, edited):
+    source = '#if __CUDA_ARCH__ < 900\n#include "old.h"\n#else\n#include "new.h"\n#endif\n'
+    options = ("--fatbin", "-gencode=arch=compute_90,code=sm_90", f"-I{compilers.home}/first")
+    for name in ("old.h", "new.h"):
+        (compilers.home / "first" / name).write_text("__global__ void before() {}\n")
+    outputs = [compilers.run("nvcc", "a.cu", source, *options)[1] for _ in range(2)]
+    (compilers.home / "first" / edited).write_text("__global__ void after() {}\n")
+    assert compilers.run("nvcc", "a.cu", source, *options)[1] != outputs[0] == outputs[1]
+    assert compilers.count == 2
 
 
 @needs("ptxas")

@@ -36,7 +36,8 @@ class Command:
 
 def understand(words: Sequence[str], folder: str = "") -> Command | None:
     """``None`` unless the command can be kept. Its paths start at `folder`."""
-    program, flags = os.path.basename(words[0]), {word.lstrip("-") for word in words if word.startswith("-")}
+    program = os.path.basename(words[0])
+    flags = {part.lstrip("-") for word in words for part in _parts(word) if part.startswith("-")}
     if program == "nvcc" and flags & _DEVICE_CODE:
         suffix = ".cu"
     elif program in ("ptxas", "ptxas-blackwell"):

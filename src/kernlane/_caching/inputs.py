@@ -33,7 +33,12 @@ class Digests:
         return known.output.decode()
 
 
-def key_of(command: Command, digests: Digests) -> str | None:
+def steps_of(command: Command) -> list[str]:
+    """The lines of nvcc's dry run: the variables that it would set, and the programs that it would start."""
+    return os.fsdecode(run((*command.words, "--dryrun")).stderr).splitlines() if command.reads_headers else []
+
+
+def key_of(command: Command, steps: list[str], digests: Digests) -> str | None:
     """Of all but the headers. ``None`` if the output can't be foretold.
 
     JITs write their sources under random names, which end up only in line information. Any other name counts.
@@ -44,7 +49,7 @@ def key_of(command: Command, digests: Digests) -> str | None:
         return None
     temporary = os.path.realpath(os.environ.get("TMPDIR") or "/tmp")
     name = "" if os.path.realpath(command.source).startswith(f"{temporary}/") else command.source
-    tools = _of_nvcc(command, digests) if command.reads_headers else _of_ptxas(command.words[0], digests)
+    tools = _of_nvcc(command, steps, digests) if command.reads_headers else _of_ptxas(command.words[0], digests)
     return tools and _digest(tools, command.options, name, source)
 
 
@@ -54,26 +59,30 @@ def _of_ptxas(program: str, digests: Digests) -> str:
     return _digest(digests.of(path), run((program, "--version")).stdout if is_a_script(path) else b"")
 
 
-def _of_nvcc(command: Command, digests: Digests) -> str | None:
+def _of_nvcc(command: Command, steps: list[str], digests: Digests) -> str | None:
     """A dry run says where nvcc's own programs are, and what its profile and the environment add to their options."""
-    lines = os.fsdecode(run((*command.words, "--dryrun")).stderr).splitlines()
-    settings = dict(line.removeprefix("#$ ").partition("=")[::2] for line in lines)
+    settings = dict(line.removeprefix("#$ ").partition("=")[::2] for line in steps)
     if not (home := settings.get("_HERE_")) or not (front_end := settings.get("CICC_PATH")):
         return None
     programs = [*(f"{home}/{name}" for name in ("nvcc", "ptxas", "fatbinary")), f"{front_end}/cicc"]
     programs += [f"{front_end}/../libdevice/libdevice.10.bc", find(command.words[0]), find(command.host_compiler)]
     added = [item for item in settings.items() if item[0].isidentifier() and item[0].endswith(("FLAGS", "INCLUDES"))]
-    host_release = {word for line in lines for word in line.split() if word.startswith(("--gnu_v", "--clang_v"))}
+    host_release = {word for line in steps for word in line.split() if word.startswith(("--gnu_v", "--clang_v"))}
     folder = os.getcwd() if any(not os.path.isabs(each) for each in command.named_folders) else ""
     variables = list(map(os.environ.get, _VARIABLES))
     contents = list(map(digests.of, filter(os.path.isfile, programs)))
     return _digest(contents, added, sorted(host_release), variables, folder)
 
 
-def headers_in(rule: str) -> list[str]:
-    """Of the Makefile rule that ``nvcc -MD`` writes, with one file on each line."""
-    lines = rule.partition(" : ")[2].splitlines()
-    return [os.path.abspath(line.strip().removesuffix(" \\").replace("\\ ", " ")) for line in lines if line.strip()]
+def listing_headers(steps: list[str], listing: str) -> list[str]:
+    """The options that have a Makefile rule written to `listing`.
+
+    For its own ``-MD``, nvcc preprocesses the source once more, which adds a quarter to a small kernel's time. The host
+    compiler's is free. But for several architectures it runs several times, and each would overwrite the last list.
+    """
+    options, passes = ["-MD", "-MF", listing], sum(" -E " in step for step in steps)
+    is_plain = all(letter.isalnum() or letter in "/._-" for letter in listing)  # nvcc gives it to a shell unquoted.
+    return [f"-Xcompiler={','.join(options)}"] if passes == 1 and is_plain else options
 
 
 def shadows_of(headers: list[str], command: Command) -> Iterator[str]:

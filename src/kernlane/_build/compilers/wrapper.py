@@ -1,7 +1,7 @@
 """Runs in place of a C or C++ compiler, as ``python wrapper.py SETTINGS COMPILER ARGUMENTS...``.
 
 It compiles each source into a folder of its own, with the flavour's flags last, and hands the build a copy. So gcov's
-notes and the list of headers outlast whatever the build does with its files. It imports nothing of Kernlane.
+notes and the list of headers outlast whatever the build does with its files.
 """
 
 import hashlib
@@ -14,6 +14,11 @@ import subprocess
 import sys
 from collections.abc import Iterable
 from typing import Any
+
+if __name__ == "__main__":
+    sys.path.append(__file__.rpartition("/kernlane/")[0])
+
+from kernlane._util.make_rules import escaped, prerequisites
 
 OBJECT, RECORD = "object.o", "record.json"
 
@@ -127,10 +132,10 @@ class _Call:
     def _write_dependencies(self, folder: str, output: str) -> None:
         """Where the build asked for them, under the name that it knows the object by."""
         targets = [
-            each[1] if each[0] == "-MT" else _for_make(each[1]) for each in self._options if each[0] in ("-MT", "-MQ")
+            each[1] if each[0] == "-MT" else escaped(each[1]) for each in self._options if each[0] in ("-MT", "-MQ")
         ]
-        paths = list(map(_for_make, _prerequisites(f"{folder}/object.d")))
-        rules = [f"{' '.join(targets) or _for_make(output)}: {' '.join(paths)}"]
+        paths = list(map(escaped, _prerequisites(f"{folder}/object.d")))
+        rules = [f"{' '.join(targets) or escaped(output)}: {' '.join(paths)}"]
         rules += (f"{path}:" for path in paths[1:] if "-MP" in self._flags)
         with open(self._value("-MF") or f"{os.path.splitext(output)[0]}.d", "wb") as file:
             file.write(os.fsencode("\n".join([*rules, ""])))
@@ -209,12 +214,7 @@ def _behind_nvcc(source: str) -> tuple[str, set[str] | None]:
 
 def _prerequisites(path: str) -> list[str]:
     with open(path, "rb") as file:
-        rule = os.fsdecode(file.read()).replace("\\\n", " ").partition("\n")[0].partition(": ")[2]
-    return [re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in re.findall(r"(?:\\.|\S)+", rule)]
-
-
-def _for_make(path: str) -> str:
-    return re.sub(r"([ #])", r"\\\1", path).replace("$", "$$")
+        return prerequisites(os.fsdecode(file.read()))
 
 
 def _is_recorded(folder: str, record: dict[str, Any]) -> bool:
