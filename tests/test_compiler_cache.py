@@ -12,6 +12,7 @@ import pytest
 from harness import needs
 from kernlane._caching import wrapper
 from kernlane._caching.command import understand
+from kernlane._caching.inputs import Digests, key_of
 from kernlane._caching.store import Entry, Store
 
 SOURCE = '#include "factor.h"\n__global__ void scale(float* x) { x[0] *= FACTOR; int unused; }\n'
@@ -136,6 +137,19 @@ def test_listing_the_headers_takes_no_pass_of_its_own(compilers, host):
     assert (compilers.home / "passes").read_text() == "\n"
     (compilers.home / "second place/factor.h").write_text("#define FACTOR 3\n")
     assert b"0f40400000" in compilers.nvcc(f"-ccbin={counting}")[1]
+
+
+def test_a_toolkit_that_has_its_front_end_on_the_path(tmp_path):
+    """As CUDA 12.4's dry run has it."""
+    (tmp_path / "a.cu").touch()
+    command, digests = understand(["nvcc", "--ptx", "a.cu", "-o", "out"], str(tmp_path)), Digests(Store(str(tmp_path)))
+    steps = [f"#$ _HERE_={tmp_path}/bin", f"#$ PATH={tmp_path}"]
+    keys = [key_of(command, steps, digests)]
+    for release in ("one", "another"):
+        (tmp_path / "cicc").write_text(release)
+        (tmp_path / "cicc").chmod(0o755)
+        keys.append(key_of(command, steps, digests))
+    assert (keys[0], len(set(keys))) == (None, 3)
 
 
 @needs("nvcc")

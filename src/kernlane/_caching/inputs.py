@@ -62,10 +62,13 @@ def _of_ptxas(program: str, digests: Digests) -> str:
 def _of_nvcc(command: Command, steps: list[str], digests: Digests) -> str | None:
     """A dry run says where nvcc's own programs are, and what its profile and the environment add to their options."""
     settings = dict(line.removeprefix("#$ ").partition("=")[::2] for line in steps)
-    if not (home := settings.get("_HERE_")) or not (front_end := settings.get("CICC_PATH")):
+    path = settings.get("PATH")
+    front_end = find("cicc", settings.get("CICC_PATH", path))  # CUDA 12.4 has no such variable.
+    if not (home := settings.get("_HERE_")) or not os.path.isabs(front_end):
         return None
-    programs = [*(f"{home}/{name}" for name in ("nvcc", "ptxas", "fatbinary")), f"{front_end}/cicc"]
-    programs += [f"{front_end}/../libdevice/libdevice.10.bc", find(command.words[0]), find(command.host_compiler)]
+    programs = [f"{home}/nvcc", find("ptxas", path), find("fatbinary", path), front_end]
+    programs += [f"{os.path.dirname(front_end)}/../libdevice/libdevice.10.bc"]
+    programs += [find(command.words[0]), find(command.host_compiler)]
     added = [item for item in settings.items() if item[0].isidentifier() and item[0].endswith(("FLAGS", "INCLUDES"))]
     host_release = {word for line in steps for word in line.split() if word.startswith(("--gnu_v", "--clang_v"))}
     folder = os.getcwd() if any(not os.path.isabs(each) for each in command.named_folders) else ""
