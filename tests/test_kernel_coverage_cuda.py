@@ -79,6 +79,16 @@ def test_with_no_device_it_is_compiled(project):
     assert not any(b"kernlane_probe" in path.read_bytes() for path in plain)
 
 
+def test_fatbinary_is_never_told_to_compress_all(project):
+    """CUDA 13's would heed a later option, and 12.4's does not."""
+    build_by_a_script(project)
+    shutil.copy(shutil.which("echo"), project.root / "fatbinary")
+    script = f"./fatbinary -64 --compress-all >'{project.root}/told'; {(project.root / 'build.sh').read_text()}"
+    project.write({**IMPORT_ONLY, "build.sh": script})
+    project.run("--coverage").expect(0)
+    assert (project.root / "told").read_text() == "-64 -compress=false\n"
+
+
 def test_the_probes_of_each_module_are_read(standin_project, standin_libraries):
     """The stand-in sets all probes of a module at its launch."""
     project = standin_project
