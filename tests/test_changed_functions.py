@@ -13,7 +13,7 @@ PACKAGE = {
     "__init__": """
         from pkg.basic import double, halve
         from pkg.stars import *
-        from pkg import caches, classes, fallback, kernels, plugins, registry, startup
+        from pkg import branches, caches, classes, fallback, kernels, plugins, registry, startup
     """,
     "basic": '''
         import functools
@@ -164,6 +164,65 @@ PACKAGE = {
         def behind_the_fixture():
             return 5
     """,
+    "branches": """
+        import functools, types, typing
+
+        def _dropped():
+            return "dropped"
+        def _annotated():
+            return "annotated"
+        def _passed():
+            return "passed"
+        def _saved():
+            return "saved"
+        def _overloaded():
+            return "overloaded"
+        def _compiled():
+            return "compiled"
+        def _uncompiled():
+            return "uncompiled"
+
+        def with_options(flag, **options):
+            options.pop("old", None)
+            if options.get("flag", flag):
+                _dropped()
+        def with_a_cache(**options):
+            if not options["seen"]:
+                options["seen"][0] = _passed()
+        PASSED = {}
+
+        def forward(ctx, flag):
+            ctx.flag = flag
+            if ctx.flag:
+                _saved()
+
+        class Label:
+            def __init__(self):
+                _annotated()
+        @functools.cache
+        def labelled(label: Label) -> Label:
+            return label
+
+        @typing.overload
+        def overloaded(flag: bool) -> str: ...
+        def overloaded(flag):
+            if flag:
+                return _overloaded()
+
+        def evaluates(globals):
+            return eval("1", {}), globals.copy()
+
+        torch = types.SimpleNamespace(compile=lambda function: lambda: None)
+        def partly_traced(flag):
+            if flag:
+                _compiled()
+        class Compiler:
+            def compile(self, flag):
+                if flag:
+                    _uncompiled()
+            def run(self, flag):
+                self.compile(flag)
+    """,
     "kernels": """
         import os
         BLOCK = 64
@@ -284,6 +343,14 @@ BODIES = {
     **dict.fromkeys(("kept1", "kept2"), "pkg.caches.read_once()"),
     "uncached1": "pkg.caches.afresh(True)",
     "uncached2": "pkg.caches.afresh(False)",
+    **{f"{name}_{flag}".lower(): f"pkg.branches.{call}{flag})" for flag in (True, False) for name, call in {
+        "options": "with_options(", "ctx": "forward(mock.Mock(), ", "overloaded": "overloaded(",
+        "own_compile": "Compiler().run("}.items()},
+    **dict.fromkeys(("passed1", "passed2"), "pkg.branches.with_a_cache(seen=pkg.branches.PASSED)"),
+    "label": "pkg.branches.Label()",
+    "labelled": "pkg.branches.labelled(0)",
+    "evaluates": "pkg.branches.evaluates({})",
+    "dynamo": "pkg.branches.torch.compile(pkg.branches.partly_traced(False))",
     "made": "pkg.kernels.made_kernel[1](0)",
     "has_fast": "pkg.fallback.HAS_FAST",
     "level": "pkg.fallback.level",
@@ -378,6 +445,7 @@ FILES = {
 EVERY = "every test"
 KERNELS, CACHES, BASIC, CLASSES = (f"src/pkg/{name}.py" for name in ("kernels", "caches", "basic", "classes"))
 CONSTANTS, STARTUP, PLUGINS = (f"src/pkg/{name}.py" for name in ("constants", "startup", "plugins"))
+BRANCHES = "src/pkg/branches.py"
 GELU, RELU = (f'@register("{name}")\ndef {name}():\n    return {n}\n' for n, name in enumerate(("gelu", "relu"), 1))
 APPEND = ""
 EDITS = {
@@ -425,7 +493,16 @@ EDITS = {
     "a shared fixture's teardown": (CACHES, "return 7", "return 0", "shared1 shared2"),
     "a method of a cached call's argument": (CACHES, "return 6", "return 0", "plan1 plan2"),
     "a shared fixture's object": (CLASSES, "return 4", "return 0", "lazy1 lazy2"),
+    "a cache among the keywords": (BRANCHES, '"passed"', "0", "passed1 passed2"),
+    # What only looks like that.
+    "a function that changes its keywords": (BRANCHES, '"dropped"', "0", "options_true"),
+    "autograd's context": (BRANCHES, '"saved"', "0", "ctx_true"),
+    "a class in a cached function's annotations": (BRANCHES, '"annotated"', "0", "label"),
+    "a function with overloads": (BRANCHES, '"overloaded"', "0", "overloaded_true"),
+    "the project's own compile": (BRANCHES, '"uncompiled"', "0", "own_compile_true"),
+    "eval with a namespace, and a variable named globals": (BRANCHES, APPEND, "NEW = 1", ""),
     # Code that Python never runs.
+    "a branch that torch.compile may have taken": (BRANCHES, '"compiled"', "0", "dynamo"),
     "a kernel": (KERNELS, "return -x", "return x", "backward"),
     "a kernel's helper": (KERNELS, "x + BLOCK", "x - BLOCK", "forward"),
     "a kernel's constant": (KERNELS, "BLOCK = 64", "BLOCK = 32", "forward"),

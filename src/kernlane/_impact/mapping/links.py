@@ -119,7 +119,8 @@ class Links:
                 continue
             yield node.its(Part.BODY)
             found = self._names.in_step(*head)  # Its defaults count, and not what its decorators may do for others.
-            yield from (self.whole(each) for chain in found.keys() - head.step.calls for each in found[chain])
+            chains = found.keys() - head.step.calls - function.only_in_annotations
+            yield from (self.whole(each) for chain in chains for each in found[chain])
             places = [Place(node, step, function) for step in function.steps]
             yield from (each for place in places for each in self.named_by(place))
             named = {each for place in places for each in self._read_by(place)}

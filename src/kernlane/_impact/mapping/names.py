@@ -90,7 +90,7 @@ class Names:
             found = {chain: self._in_scope(owner, chain, step, function) for chain in step.chains | step.stores}
             for chain in step.stores - step.chains:  # As in `module.update()`, which is no use of the whole module.
                 found[chain] = frozenset(node for node in found[chain] if node.name != EXPOSED)
-            signs = set(self._signs(owner.file, step))
+            signs = set(self._signs(owner.file, step, function.locals if function else ()))
             if step.mocks_by_spec:
                 signs.update(member for some in found.values() for node in some for member in self.members(node))
             self._in_steps[step] = found | {(): frozenset(signs)}
@@ -138,8 +138,9 @@ class Names:
             found.update(node for each in (owner, kind) for node in self.members(each, chain[:1]))
         return frozenset(found)
 
-    def _signs(self, file: str, step: Step) -> Iterator[Node]:
-        words, starts = step.words, {chain[:length] for chain in step.chains for length in (1, 2)}
+    def _signs(self, file: str, step: Step, own: Collection[str]) -> Iterator[Node]:
+        """`own` are the variables of its function, which may hide such names as ``globals``."""
+        words, starts = step.words, {chain[:size] for chain in step.chains if chain[0] not in own for size in (1, 2)}
         yield from self.needed_to_import((source for _, source in step.imports), file)
         for top, *rest in (text.split(".") for text in step.texts if _DOTTED.fullmatch(text)):  # As for monkeypatch.
             found: set[Node] = set()

@@ -96,8 +96,13 @@ class Uses:
                 use.named.add(place.owner)
             use.named.update(self._links.named_by(place))
             use.attributes |= place.step.attributes
-            use.compiles |= any(map(_compiles_python, place.step.calls))
+            use.compiles |= any(self._is_foreign(call, place) for call in place.step.calls if _compiles_python(call))
         return use
+
+    def _is_foreign(self, call: Chain, place: Place) -> bool:
+        """If the project's own ``compile`` calls torch's, its lines show that."""
+        found = self._names.in_step(*place).get(call, ())
+        return not any(node.name.rpartition(".")[2] == call[-1] and self._is_a_function(node) for node in found)
 
 
 def _compiles_python(call: Chain) -> bool:

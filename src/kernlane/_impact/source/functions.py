@@ -10,6 +10,7 @@ from kernlane._impact.source.steps import Chain, Def, Import, Step, blocks_of, c
 
 _HIDES = re.compile(r"cache|memo(?!ry)|(^|_)(n?jit|compile|script|trace|export|prim_func|macro|kernel|once|lazy)($|_)")
 _SAYS_CACHE = re.compile(r"cache|memo(?!ry)", re.IGNORECASE)
+_AUTOGRADS = ("forward", "backward", "setup_context", "jvp")
 
 
 def hides_calls(name: str) -> bool:
@@ -52,6 +53,16 @@ class Function:
         reads = {chain for step in self.steps for chain in step.reads} if self.node.name != "__init__" else ()
         return {place for place in self.stores if any(chain[: len(place)] == place for chain in reads)}
 
+    @cached_property
+    def only_in_annotations(self) -> set[Chain]:
+        """Of its head. An annotation that calls something, as TileLang's do, is more than a label."""
+        arguments = self.node.args
+        annotations = [each.annotation for each in ast.walk(arguments) if isinstance(each, ast.arg)]
+        steps = [step_of([each]) for each in (*annotations, self.node.returns) if each]
+        rest = step_of([*arguments.defaults, *filter(None, arguments.kw_defaults), *self.node.decorator_list]).chains
+        rest.update(chain for step in steps if step.calls for chain in step.chains)
+        return {chain for step in steps for chain in step.chains} - rest
+
     def outward(self, step: Step) -> set[Chain]:
         """What the step changes or commands that is none of the function's own variables."""
         chains = () if step.is_deferred else step.stores | step.commands
@@ -84,12 +95,24 @@ def _lasting_stores(function: Def) -> Iterator[Chain]:
         if isinstance(each, ast.Assign | ast.AnnAssign) and not isinstance(each.value, ast.Attribute | ast.Subscript)
         for target in ast.walk(each)
         if isinstance(target, ast.Name) and isinstance(target.ctx, ast.Store) and not _SAYS_CACHE.search(target.id)
-    } & _locals(function)
+    } & _locals(function) | _new_in_each_call(function, statements)
     for statement in statements:
         if isinstance(statement, Def):
             yield from _lasting_stores(statement)
         elif not blocks_of(statement):
             yield from (chain for chain in step_of([statement]).stores if chain[0] not in made)
+
+
+def _new_in_each_call(function: Def, statements: list[ast.AST]) -> set[str]:
+    """Of its parameters: the context of torch's autograd, and ``**kwargs`` unless it changes a value in there."""
+    names = {each.arg for each in function.args.args[:1] if each.arg == "ctx" and function.name in _AUTOGRADS}
+    if not (keywords := function.args.kwarg and function.args.kwarg.arg):
+        return names
+    simple = (each for each in statements if not (isinstance(each, Def) or blocks_of(each)))
+    storing = (each for each in simple if any(chain[0] == keywords for chain in step_of([each]).stores))
+    places = (node for each in storing for node in ast.walk(each) if isinstance(node, ast.Attribute | ast.Subscript))
+    reaches_inside = any(not isinstance(each.value, ast.Name) and chain_of(each)[:1] == (keywords,) for each in places)
+    return names if reaches_inside else {*names, keywords}
 
 
 def _own_statements(block: Iterable[ast.AST]) -> Iterator[ast.AST]:

@@ -61,9 +61,10 @@ class Statement:
 
     @cached_property
     def lines(self) -> range:
-        """For a function, those of its body."""
+        """For a function, those of its body. An overload's never runs."""
         first = first_line(self.node.body[0] if isinstance(self.node, Def) else self.node)
-        return range(first, (getattr(self.node, "end_lineno", None) or first) + 1)
+        end = (getattr(self.node, "end_lineno", None) or first) + 1
+        return range(end if any(chain[-1] == "overload" for chain in decorators_of(self.node)) else first, end)
 
     @cached_property
     def has_a_body_in_its_head(self) -> bool:

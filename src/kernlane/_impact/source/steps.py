@@ -158,6 +158,8 @@ def _take_call(step: Step, call: ast.Call) -> list[ast.AST]:
     step.mocks_by_spec |= chain[-1:] == ("create_autospec",) or any(
         each.arg in _SPEC_KEYWORDS for each in call.keywords
     )
+    if chain in (("eval",), ("exec",)) and call.args[1:] and not isinstance(call.args[1], ast.Constant):
+        return []  # Given a namespace, it does not reach the module's.
     if not (isinstance(called, ast.Attribute) and (called.attr in _MUTATORS or "regist" in called.attr)):
         return [called]
     step.stores.update(filter(None, [chain_of(called.value)]))
