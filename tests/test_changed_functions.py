@@ -85,6 +85,19 @@ PACKAGE = {
             def value(self):
                 return lazy_value()
 
+        def tagged(tag):
+            def add(function):
+                function.tag = tag
+                return function
+            return add
+        TAG = "fast"
+        class Tagged:
+            @tagged([TAG])
+            def unrun(self):
+                return 5
+        def tags_of(kind):
+            return [each.tag for each in vars(kind).values() if hasattr(each, "tag")]
+
         def lazy_value():
             return 4
     """,
@@ -333,6 +346,7 @@ BODIES = {
     "base": "pkg.classes.Base().run()",
     "child": "pkg.classes.Child().run()",
     "other": "pkg.classes.Base().other()",
+    "tags": "pkg.classes.tags_of(pkg.classes.Tagged)",
     "engine1": "pkg.classes.ENGINE.ensure()",
     "engine2": "pkg.classes.ENGINE.ensure()",
     "plain": "pkg.classes.Engine().plain()",
@@ -477,6 +491,10 @@ EDITS = {
     "a class's attribute": (CLASSES, "scale = 1", "scale = 2", "base child other"),
     "a class's docstring": (CLASSES, "The base.", "A base.", ""),
     "a new override": (CLASSES, 'label = "child"', 'label = "child"\n    def run(self):\n        return 0', "child"),
+    "a decorator that marks a method": (CLASSES, "function.tag = tag", "pass", "tags"),
+    "that decorator's arguments": (CLASSES, "[TAG]", "[]", "tags"),
+    "a constant in them": (CLASSES, '"fast"', '"slow"', "tags"),
+    "the marked method's body": (CLASSES, "return 5", "return 0", ""),
     "a test class's attribute": ("tests/test_misc.py", "size = 1", "size = 0", "inherited"),
     # What the first test leaves in memory for the second.
     "functools": (CACHES, "return 1", "return 0", "cached1 cached2"),

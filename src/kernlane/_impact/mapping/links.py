@@ -84,6 +84,8 @@ class Links:
             yield node.its(Part.WHOLE)
         for member in (Node(node.file, name) for name in self._names.outline(node.file).members_of(node.name)):
             yield from [member] * (member in self._activity.at_import or self._names.is_a_class(member))
+            for statement in (each for each in self._names.statements(member) if each.shapes_its_class):
+                yield from self._at_import(Place(member, statement.decorating, None))
         for writer in self._writers.functions.get(node, ()):
             yield writer.its(Part.WHOLE) if writer in self._activity.in_tests else writer
         yield from self._writers.calls.get(node, ())

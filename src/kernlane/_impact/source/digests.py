@@ -114,9 +114,8 @@ def _add(texts: dict[str, list[str]], name: str, statement: Statement, head: str
             return
     texts[name].append(head)
     owner, _, own = name.rpartition(".")
-    # A new method may override another. A test that does so is known by its id.
-    if owner and isinstance(statement.node, Def | ast.ClassDef) and not own.startswith("test"):
-        texts[f"{owner}."].append(f"{own} {decorators_of(statement.node)}")
+    if statement.shapes_its_class:
+        texts[f"{owner}."].append(f"{own} {_dump(getattr(statement.node, 'decorator_list', ()))}")
     if not owner and is_for_pytest(name, statement):
         texts[FIXTURES].append(f"{name} {head}")
     if is_a_hook(name):

@@ -66,7 +66,8 @@ class Function:
     def outward(self, step: Step) -> set[Chain]:
         """What the step changes or commands that is none of the function's own variables."""
         chains = () if step.is_deferred else step.stores | step.commands
-        return {chain for chain in chains if chain[0] not in self.locals}
+        own = self.locals | _locals(step.defines) if chains and step.defines else self.locals
+        return {chain for chain in chains if chain[0] not in own}
 
 
 def _locals(function: Def) -> set[str]:

@@ -55,6 +55,18 @@ class Statement:
         step.calls.update(decorators_of(self.node))
         return step
 
+    @property
+    def shapes_its_class(self) -> bool:
+        """A method may override another, or bear a mark that a library looks for. A test is known by its id."""
+        is_a_member = isinstance(self.node, Def | ast.ClassDef) and "." in self.names[0]
+        return is_a_member and not self.names[0].rpartition(".")[2].startswith("test")
+
+    @cached_property
+    def decorating(self) -> Step:
+        step = step_of(getattr(self.node, "decorator_list", ()))
+        step.calls.update(decorators_of(self.node))
+        return step
+
     @cached_property
     def function(self) -> Function | None:
         return Function(self.node) if isinstance(self.node, Def) else None
