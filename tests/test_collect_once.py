@@ -1,5 +1,7 @@
 """The suite is imported once and the workers are forks, unless an import makes that unsafe."""
 
+import os
+
 import pytest
 
 COUNTED = "from signal_box import *\nlog('import')\n"
@@ -239,6 +241,18 @@ def test_an_installed_plugin_never_ends_a_session_that_it_has_only_seen_collecte
     project.write({f"site-packages/{name}.py": plugin}, conftest=f"pytest_plugins = [{name!r}]")
     project.write(test_a="def test_it(): pass")
     assert "unused: 1" not in project.run().expect(0, "unused: 0", f"since the plugin {name}").output
+
+
+@pytest.mark.parametrize(
+    ("folder", "sign", "is_forked"),
+    [("../site", "INSTALLER", True), ("../site", "METADATA", False), ("vendor", "INSTALLER", False)],
+)
+def test_a_library_in_a_target_folder_of_pip_counts_as_installed(project, folder, sign, is_forked):
+    library = "import tempfile\nSCRATCH = tempfile.TemporaryDirectory()"
+    project.write({f"{folder}/library.py": library, f"{folder}/library-1.dist-info/{sign}": "pip"})
+    project.write(test_a="import library\ndef test_it(): pass")
+    project.env["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, project.env.get("PYTHONPATH")]))
+    assert ("makes a temporary folder" not in project.run().expect(0).notes) is is_forked
 
 
 def test_once_overrides_a_doubt_and_each_overrides_none(project):

@@ -1,6 +1,8 @@
 """What every process of a run inherits."""
 
 import os
+from collections.abc import Iterator
+from pathlib import Path
 
 from kernlane import _boot
 from kernlane._build.imports import describe_imports
@@ -17,6 +19,7 @@ from kernlane._sanitize import preload
 from kernlane._sanitize.allocator import boot as allocator
 from kernlane._standin import install
 from kernlane._tuning import boot
+from kernlane._util import installed
 
 
 def environment_for(plan: Plan, built: Built) -> dict[str, str]:
@@ -28,6 +31,7 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
         env.pop(part.VARIABLE, None)
     env.pop(variants.PROGRAM, None)
     env |= describe_imports(plan.project.root, built.stage, plan.scratch / "imports.json", insist=bool(plan.side))
+    env[installed.VARIABLE] = os.pathsep.join(_pip_targets(env.get("PYTHONPATH", ""), plan.project.root.resolve()))
     env["PYTHONPATH"] = _boot.python_path(env)
     if built.stage:
         env |= sanitizers.environment(of_the_host(plan.request.sanitize), built.stage.compiler, env)
@@ -35,3 +39,11 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
         if (programs := built.stage.site / "bin").is_dir() and not programs.is_symlink():
             env["PATH"] = os.pathsep.join([str(programs), env["PATH"]])
     return env
+
+
+def _pip_targets(search_path: str, root: Path) -> Iterator[str]:
+    """The folders that ``pip install --target`` has filled. One that overlaps the project may hold its code too."""
+    for folder in map(Path, filter(None, search_path.split(os.pathsep))):
+        is_apart = not ((real := folder.resolve()).is_relative_to(root) or root.is_relative_to(real))
+        if is_apart and any(folder.glob("*.dist-info/INSTALLER")):
+            yield os.path.abspath(folder)  # noqa: PTH100  # As Python names the files in it.
