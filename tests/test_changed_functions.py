@@ -470,6 +470,7 @@ EDITS = {
     "an unused function": (BASIC, "return 0", "return 1", ""),
     "a new function": (BASIC, APPEND, "import json\ndef new():\n    return json", ""),
     "a module that no test loads": ("src/pkg/elsewhere/backend.py", "1", "2", ""),
+    "a module's main part": (CONSTANTS, APPEND, "if WIDTH and __name__ == '__main__':\n    print(1)", ""),
     "a script": ("scripts/tool.py", "1", "2", ""),
     "a document": ("README.md", APPEND, "More.", ""),
     # Functions, and what their definitions are made of.

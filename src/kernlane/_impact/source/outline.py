@@ -200,4 +200,6 @@ def _containers_made_by(node: ast.AST) -> list[str]:
 
 
 def _is_the_test_for_main(node: ast.AST) -> bool:
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+        return any(map(_is_the_test_for_main, node.values))
     return isinstance(node, ast.Compare) and ast.unparse(node) in ("__name__ == '__main__'", "'__main__' == __name__")
