@@ -101,6 +101,17 @@ def test_streams_graphs_generators_and_autocast():
     assert start.elapsed_time(end) > 0
 
 
+@pytest.mark.parametrize("make", [lambda: torch.cuda.default_generators[0], lambda: torch.Generator(device="cuda:0")])
+def test_a_generators_state_is_a_seed_and_an_offset(make):
+    state = (generator := make()).manual_seed(7).get_state()
+    seed, offset = state.view(torch.int64)
+    offset += 8
+    generator.set_state(state)
+    assert (int(seed), generator.initial_seed(), generator.get_offset()) == (7, 7, 8)
+    assert torch.rand(2, device="cuda", generator=generator).is_cuda
+    assert len(torch.cuda.get_rng_state()) == 16 < len(torch.Generator().get_state())
+
+
 def test_gradients_saved_files_and_dlpack_keep_to_their_side():
     host, x = torch.ones(2, requires_grad=True), torch.ones(2, device="cuda", requires_grad=True)
     (checkpoint(torch.sin, x, use_reentrant=False).cpu() * host + host.cuda().cpu()).sum().backward()

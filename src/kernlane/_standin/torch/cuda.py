@@ -14,6 +14,7 @@ from kernlane._standin.gpu import Gpu
 from kernlane._standin.standin import StandIn
 from kernlane._standin.state import StandInState
 from kernlane._standin.toolchain import first_release
+from kernlane._standin.torch import generators
 
 DEVICE = torch.device("cuda", 0)
 
@@ -94,8 +95,6 @@ def replace(standin: StandIn, state: StandInState) -> None:
         "default_stream": stream,
         "stream": nullcontext(),
         "graph_pool_handle": (0, 0),
-        "get_rng_state": torch.get_rng_state(),
-        "get_rng_state_all": [torch.get_rng_state()],
     }
     for name, query in queries.items():
         standin.wrap(torch.cuda, name)(lambda *_args, _query=query, **_kwargs: _query(state.touch()))
@@ -119,7 +118,7 @@ def replace(standin: StandIn, state: StandInState) -> None:
     classes = {"Event": Event, "Stream": Stream, "ExternalStream": Stream, "CUDAGraph": CUDAGraph}
     for name, kind in {**classes, **dict.fromkeys(("device", "device_of", "_DeviceGuard", "graph"), _Inert)}.items():
         standin.patch(torch.cuda, name, kind)
-    standin.patch(torch, "Generator", _generator_class(torch.Generator))
+    generators.replace(standin)
     if torch.version.cuda is None:
         standin.patch(torch.version, "cuda", "{}.{}".format(*max(first_release(target) or (13, 0), (12, 8))))
 
@@ -154,19 +153,3 @@ def _properties(gpu: Gpu) -> Properties:
         is_integrated=0,
         is_multi_gpu_board=0,
     )
-
-
-def _generator_class(real: Any) -> type:
-    """Generators for the device are the CPU's, like the tensors that they fill."""
-
-    class Impostor(type):
-        def __call__(cls, device: object = None) -> Any:
-            return real()
-
-        def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, real)
-
-        def __getattr__(cls, name: str) -> Any:
-            return getattr(real, name)
-
-    return Impostor("Generator", (), {})
