@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import textwrap
 
 import pytest
 
@@ -177,6 +178,50 @@ def test_one_takes_what_is_left_and_fits_and_leaves_stored_results_alone(project
     assert re.search(r"num_warps: 16.*\n.*out of resource: threads", run.tests["test_too_many_threads"]["discarded"][0])
     assert {file: file.read_text() for file in project.root.parent.rglob("*.autotune.json")} == stored
     assert trials(project) == 2
+
+
+OWN_SEARCH = """
+    from kernels import *
+    from signal_box import log
+
+    class Table:
+        def __init__(self, name): pass
+        def __contains__(self, key): return False
+        def __setitem__(self, key, config): log("stored")
+
+    class Tuner(triton.runtime.Autotuner):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.cache = Table("choices")
+
+        def run(self, *args, **kwargs):
+            self.nargs = dict(zip(self.arg_names, args))
+            if "key" not in self.cache:
+                self.timings = {each: self._bench(*args, config=each, **kwargs) for each in self.prune_configs(kwargs)}
+                self.cache["key"] = self.best_config = min(self.timings, key=self.timings.get)
+            return self.fn.run(*args, **kwargs, **self.best_config.all_kwargs())
+
+    tuner = Tuner(fill.fn, fill.arg_names, CONFIGS, ["most"], None, None)
+"""
+
+
+def test_a_subclass_with_its_own_search_and_store_gets_one_true_timing(project):
+    test = """
+        def test_it():
+            tuner[(1,)](torch.ones(64), 16, 16)
+            assert {each.num_warps: timing[0] for each, timing in tuner.timings.items()} == {8: 1 / 8}
+    """
+    with_a_driver(project, stored=False, own=OWN_SEARCH, test_a=f"from own import *\n{textwrap.dedent(test)}")
+    project.run("--autotune", "one", "--seed", "none").expect(0, "1 passed")
+    assert "stored" not in (project.root / "signals/log").read_text()
+
+
+def test_a_subclass_with_its_own_store_compiles_on_the_stand_in(project):
+    test = "from own import *\ndef test_it(): tuner[(1,)](torch.ones(64, device='cuda'), 16, 16)"
+    with_a_driver(project, stored=False, own=OWN_SEARCH, test_a=test)
+    project.write(conftest="")
+    project.run("--compile-only", "sm_80").expect(0, "1 compiled")
+    assert "stored" not in (project.root / "signals/log").read_text()
 
 
 TILELANG = """

@@ -70,9 +70,16 @@ class _KeptApart:
         return cache
 
     def __set__(self, instance: object, cache: object) -> None:
-        vars(instance).setdefault(self._name, _empty_like(cache))
+        if type(empty := _empty_like(cache)) is type(cache):
+            vars(instance).setdefault(self._name, empty)
+        else:
+            vars(instance)[self._name], cache = cache, empty
         vars(instance)[self._slot] = (self._key(), cache)
 
 
 def _empty_like(cache: object) -> object:
-    return defaultdict(cache.default_factory) if isinstance(cache, defaultdict) else type(cache)()
+    """A dictionary stands for a kind that can't be made empty, such as a table in a database."""
+    try:
+        return defaultdict(cache.default_factory) if isinstance(cache, defaultdict) else type(cache)()
+    except TypeError:
+        return {}

@@ -1,6 +1,7 @@
 """Triton: its tuner asks for one configuration's timing at a time, and the first question settles them all."""
 
 import contextvars
+import functools
 import importlib
 import inspect
 import os
@@ -34,17 +35,23 @@ _UNFIT = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 _BRIEF = {"warmup": 5, "rep": 20}
 """Milliseconds, for a trial that others queue behind. Triton's own are 25 and 100."""
 _PRUNED, _TIMINGS = "_kernlane_pruned", "_kernlane_timings"
+_SEARCHES_ITSELF = "_kernlane_searches_itself"
+"""Whether a subclass's ``run`` is doing the work of Triton's. It may store each timing, so none can be made up."""
 
 
 def attach(tuning: Tuning) -> None:
     _compile_once(tuning)
     _keep_choices_apart(tuning)
+    _leave_stored_results_alone(tuning)
 
     @tuning.wrap(Autotuner, "prune_configs")
-    def prune(original: _Original, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        configs = original(tuner, *args, **kwargs)
-        vars(tuner)[_PRUNED] = configs if isinstance(configs, Sequence) else list(configs)
-        return vars(tuner)[_PRUNED]
+    def prune(original: _Original, tuner: Any, /, kwargs: Mapping[str, Any]) -> Any:
+        configs = original(tuner, kwargs)
+        configs = configs if isinstance(configs, Sequence) else list(configs)
+        if tuning.mode != "tune" and vars(tuner).get(_SEARCHES_ITSELF):
+            return [call_uncompiled(_Search(tuning, tuner, [*tuner.nargs.values()], kwargs, tuner._bench).one, configs)]
+        vars(tuner)[_PRUNED] = configs
+        return configs
 
     @tuning.wrap(Autotuner, "_bench")
     def bench(original: _Original, tuner: Any, /, *args: Any, config: Any, **meta: Any) -> Any:
@@ -74,10 +81,10 @@ def _compile_once(tuning: Tuning) -> None:
 
 
 def _keep_choices_apart(tuning: Tuning) -> None:
-    @tuning.wrap(Autotuner, "run")
-    def run(original: _Original, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(is_a_subclass: bool, original: _Original, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         if tuning.mode == "tune":
             return original(tuner, *args, **kwargs)
+        vars(tuner)[_SEARCHES_ITSELF] = is_a_subclass
         with tuning.own_choices(tuner, "cache"):
             known = len(tuner.cache)
             try:
@@ -89,6 +96,21 @@ def _keep_choices_apart(tuning: Tuning) -> None:
             tuner.cache.clear()
             return original(tuner, *args, **kwargs)
 
+    @functools.cache
+    def take_over(kind: type) -> None:
+        if issubclass(kind, Autotuner) and "run" in vars(kind):
+            tuning.wrap(kind, "run")(partial(run, kind is not Autotuner))
+
+    @tuning.wrap(Autotuner, "__init__")
+    def make(original: _Original, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
+        for kind in type(tuner).__mro__:
+            take_over(kind)
+        original(tuner, *args, **kwargs)
+
+    take_over(Autotuner)
+
+
+def _leave_stored_results_alone(tuning: Tuning) -> None:
     if hasattr(Autotuner, "check_disk_cache"):
 
         @tuning.wrap(Autotuner, "check_disk_cache")
@@ -109,10 +131,13 @@ class _Search:
     meta: Mapping[str, Any]
     bench: Callable[..., Any]
 
+    def one(self, configs: Sequence[Any]) -> Any:
+        name = self.tuner.base_fn.__name__
+        return self.tuning.choose(name, configs, self._load, unfit=_UNFIT, prepare=self._compile_on_idle_cores)
+
     def choose(self, configs: Sequence[Any]) -> list[Any]:
         """Timings by which the chosen configuration wins."""
-        name = self.tuner.base_fn.__name__
-        chosen = self.tuning.choose(name, configs, self._load, unfit=_UNFIT, prepare=self._compile_on_idle_cores)
+        chosen = self.one(configs)
         return [[1.0 if config is chosen else 2.0] * 3 for config in configs]
 
     def time(self, configs: Sequence[Any]) -> list[Any]:
