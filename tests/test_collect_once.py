@@ -255,6 +255,20 @@ def test_a_library_in_a_target_folder_of_pip_counts_as_installed(project, folder
     assert ("makes a temporary folder" not in project.run().expect(0).notes) is is_forked
 
 
+@pytest.mark.parametrize("collect", ["once", "each"])
+def test_a_hook_may_count_on_the_process_that_ran_the_test(project, collect):
+    conftest = """
+        SEEN = {}
+        def pytest_runtest_setup(item): SEEN[item.nodeid] = []
+        def pytest_runtest_logreport(report): SEEN[report.nodeid].append(report.outcome)
+    """
+    project.write(conftest=conftest, test_a="def test_good(): pass\ndef test_bad(): assert False")
+    run = project.run("--collect", collect).expect(1, "1 failed, 1 passed")
+    assert run.notes.count("pytest_runtest_logreport in conftest.py raised KeyError in the main process") == 1
+    project.write(conftest="def pytest_runtest_logreport(report): {}[report.nodeid]")
+    assert project.run("--collect", collect).code == 3
+
+
 def test_once_overrides_a_doubt_and_each_overrides_none(project):
     write_pair(project, "os.getenv('PYTEST_XDIST_WORKER')")
     assert project.run("--workers", "2", "--collect", "once").expect(0).notes == ""

@@ -135,6 +135,13 @@ def test_each_target_collects_for_itself(project):
     ]
 
 
+def test_a_conftest_sees_the_stand_in_in_the_main_process_too(project):
+    project.write(
+        conftest="import toyjit\nassert toyjit.target() == 'sm_80'", test_a="from toyjit import run as test_a"
+    )
+    project.run("--compile-only", "sm_80", "--collect", "each").expect(0, "1 compiled")
+
+
 def test_a_crash_retries_and_last_failed_go_by_target(project):
     project.write(
         test_a="""

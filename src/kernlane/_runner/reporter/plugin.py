@@ -22,6 +22,7 @@ from kernlane._runner.protocol.limits import Limits
 from kernlane._runner.protocol.link import Link
 from kernlane._runner.reporter.progress import showing_progress
 from kernlane._runner.reporter.replay import Replay
+from kernlane._runner.reporter.serial_hooks import bear_with_serial_hooks
 from kernlane._runner.reporter.session import (
     debugging_flags,
     informs_only,
@@ -33,6 +34,7 @@ from kernlane._runner.template.collection import Collection
 from kernlane._runner.template.collector import Collector
 from kernlane._runner.worker.forked import Heritage
 from kernlane._runner.worker.setup import run_exit_functions
+from kernlane._standin.gpu import Gpu
 from kernlane._state.journal import Journal
 from kernlane._util.garbage import few_full_collections
 from kernlane._util.text import plural, say
@@ -76,7 +78,8 @@ class _Reporter:
             self._collector = Collector(link, order, self._collection, early_config)
             early_config.pluginmanager.register(self._collector)
         elif isinstance(order, orders.LeaveCollecting):
-            link.become(replace(link.setup, role=Role(pooled=True, lists=False), env=order.env))
+            standin = next(map(Gpu.typical, link.plan.request.compile_only), None)  # It still loads the conftests.
+            link.become(replace(link.setup, role=Role(standin, pooled=True, lists=False), env=order.env))
         else:
             leave(0)  # The pool is not wanted, or the run is over.
         self._workers = int(link.setup.env["PYTEST_XDIST_WORKER_COUNT"])
@@ -109,6 +112,7 @@ class _Reporter:
         self._forks.close()
         self._collection.announce(session)
         freeze()  # pytest would look through all that the suite has imported several times more.
+        bear_with_serial_hooks(session.config)
         with showing_progress(self._link.plan, session.config), few_full_collections():
             replay = Replay(self._link, session, self._workers, has_collected=bool(self._collector))
             interruption = replay.until_the_end()
