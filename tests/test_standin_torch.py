@@ -86,6 +86,15 @@ def test_a_custom_operator_runs_its_cuda_implementation():
     assert where(torch.ones(2, device="cuda")).item()
 
 
+@pytest.mark.filterwarnings("ignore:Warning only once for all operators")
+def test_a_librarys_cuda_implementation_of_an_aten_operator_runs_while_it_is_registered():
+    host, x = torch.zeros(1), torch.zeros(1, device="cuda")
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("cos", lambda given: torch.full((1,), 7.0 * given.is_cuda, device=given.device), "CUDA")
+        assert (x.cos().item(), host.cos().item()) == (7, 1)
+    assert x.cos().item() == 1
+
+
 def test_streams_graphs_generators_and_autocast():
     generator = torch.Generator("cuda").manual_seed(1)
     start, end, stream = torch.cuda.Event(enable_timing=True), torch.cuda.Event(), torch.cuda.Stream()

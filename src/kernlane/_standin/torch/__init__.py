@@ -8,10 +8,11 @@ def attach(standin: StandIn, state: StandInState) -> None:
     """Call this once torch is imported."""
     import torch
 
-    from kernlane._standin.torch import cuda, modes, parity, tracing
+    from kernlane._standin.torch import cuda, modes, overrides, parity, tracing
 
     cuda.replace(standin, state)
     modes.enter(standin, state)
+    overrides.attach(standin)
     parity.attach(standin, state)
     tracing.replace_compile(standin, state)
     for owner, check in (

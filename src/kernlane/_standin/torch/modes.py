@@ -28,6 +28,7 @@ from kernlane._standin.torch.marks import (
     pinned,
     tensors_in,
 )
+from kernlane._standin.torch.overrides import is_overridden
 from kernlane._standin.torch.parity import as_autocast_would
 from kernlane._standin.torch.reading import READS, read
 from kernlane._standin.torch.shortcuts import Operation
@@ -193,7 +194,9 @@ class _Operations(TorchDispatchMode):
             tally.add(Fact.LAUNCHED)
         if on_device or tally[Fact.LAUNCHED]:
             self._state.touch()
-        if func.namespace == "aten":
+        # A call that names a device has had it translated, and an override would make its result on the CPU.
+        is_replaced = is_overridden(func) and "device" not in kwargs and any(mark.on_device for mark in marks)
+        if func.namespace == "aten" and not is_replaced:
             with torch._C.DisableTorchFunction():
                 result = Operation(func, args, kwargs, inputs, tally).run()
         else:
