@@ -174,3 +174,14 @@ def test_a_jit_with_no_adapter_is_skipped_and_counted(project, toyjit):
 def test_only_a_librarys_header_can_be_missing(include, is_missing):
     message = f"a.cu:1:10: fatal error: {include[1:-1]}: No such file or directory\n    1 | #include {include}"
     assert bool(missing_header(message)) is is_missing
+
+
+def test_nccl_is_no_failure(project):
+    project.write(
+        test_a="""
+        import torch.distributed as ranks
+        def test_nccl(): ranks.init_process_group("nccl", store=ranks.HashStore(), rank=0, world_size=1)
+        def test_other(): pass
+        """
+    )
+    project.run("--compile-only", "sm_80").expect(0, "skipped: it uses NCCL, which needs real GPUs (1)")

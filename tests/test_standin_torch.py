@@ -95,6 +95,15 @@ def test_a_librarys_cuda_implementation_of_an_aten_operator_runs_while_it_is_reg
     assert x.cos().item() == 1
 
 
+def test_copies_stay_on_the_device_under_inference_mode():
+    with torch.inference_mode():
+        x = torch.ones(2, 3, device="cuda")
+        copies = x.to(torch.int8), x.half(), x.T.reshape(6), x.T.contiguous(), torch.nn.functional.linear(x, x)
+        assert all(each.is_cuda for each in copies)
+        assert (x.cpu().half().is_cuda, copies[-1].tolist()) == (False, [[3, 3], [3, 3]])
+    assert x.double().is_cuda
+
+
 def test_streams_graphs_generators_and_autocast():
     generator = torch.Generator("cuda").manual_seed(1)
     start, end, stream = torch.cuda.Event(enable_timing=True), torch.cuda.Event(), torch.cuda.Stream()

@@ -1,6 +1,7 @@
 """Recognises what keeps a test from being compiled through no fault of its own."""
 
 import re
+from traceback import format_exception_only
 
 from kernlane._standin.tally import describe
 from kernlane._standin.values.excuses import modules_of, passed_through
@@ -10,6 +11,7 @@ _NO_DRIVER = re.compile(
     r"libcuda\.so|driver version is insufficient|[Nn]o CUDA-capable device|no NVIDIA driver"
     r"|driver library cannot be found|CUDA_ERROR_(NO_DEVICE|STUB_LIBRARY)|cudaError(NoDevice|InsufficientDriver)"
 )
+_NO_NCCL = re.compile(r"doesn't have NCCL built in|ProcessGroupNCCL is only supported with GPUs")
 _MISSING_HEADER = re.compile(
     r"fatal error: '?(\S+?)'?(?:: No such file| file not found)|cannot open source file \"(.+?)\""
 )
@@ -28,8 +30,10 @@ def missing_header(message: str) -> str | None:
     return f"it needs the header {header}, which is not installed"
 
 
-def missing_adapter(error: BaseException) -> str | None:
+def missing_gpu(error: BaseException) -> str | None:
     """For an error from a library that has gone to look for a real GPU."""
+    if _NO_NCCL.search("".join(format_exception_only(error))):  # A rank's error ends its parent's.
+        return "it uses NCCL, which needs real GPUs"
     known = next((name for name in _WITHOUT_AN_ADAPTER if passed_through(error, name)), None)
     if not known and not _NO_DRIVER.search(describe(error)):
         return None

@@ -11,7 +11,7 @@ import pytest
 from kernlane._plan import Plan, Role
 from kernlane._plugin.selection.marker import declaration_of
 from kernlane._standin.install import INSTALLATION
-from kernlane._standin.obstacles import missing_adapter
+from kernlane._standin.obstacles import missing_gpu
 from kernlane._standin.standin import BadLaunch
 from kernlane._standin.tally import Fact, Tally, describe
 from kernlane._standin.values.excuses import EndlessLoop, is_a_value_check, passed_through, steps_of
@@ -149,7 +149,7 @@ class CompileJudge:
             problem for jit, problem in INSTALLATION.problems().items() if error and passed_through(error, jit)
         ]
         is_stranded = error and INSTALLATION.state.gpus and not self._tally[Fact.ERROR]
-        stranded = missing_adapter(error) if error and is_stranded else None
+        stranded = missing_gpu(error) if error and is_stranded else None
         return next(iter([*self._tally[Fact.UNSUPPORTED], *unhooked, *toolchains]), stranded)
 
     def _is_value_check(self, error: BaseException) -> bool:

@@ -4,6 +4,7 @@
 included, and hands the mark on from inputs to outputs.
 """
 
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -190,6 +191,9 @@ class _Operations(TorchDispatchMode):
         on_device = _thread.placing or (_thread.following and not inputs) or any(mark.on_device for mark in marks)
         if not self._state.gpus or not (on_device or marks or tally[Fact.LAUNCHED]):
             return func(*args, **kwargs)
+        if _is_composite(func) and not is_overridden(func):
+            with self, torch._C.DisableTorchFunction():
+                return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if any(tally.launched_in(mark.test_number) for mark in marks):  # At import, or kept in the suite's cache.
             tally.add(Fact.LAUNCHED)
         if on_device or tally[Fact.LAUNCHED]:
@@ -218,6 +222,18 @@ class _Operations(TorchDispatchMode):
         key = keys.CUDA if func.has_kernel_for_dispatch_key(keys.CUDA) else keys.CPU
         with _both_modes(self._state), torch._C._EnableTorchFunction():
             return func.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+@functools.cache
+def _is_composite(func: Any) -> bool:
+    """Autograd takes these apart before a mode sees them, but not under ``inference_mode`` or in a custom operator.
+
+    Some, such as ``to`` and ``reshape``, are declared as views though they may copy.
+    """
+    if func.namespace != "aten" or not torch._C._dispatch_has_kernel(name := func.name()):
+        return False
+    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+    return has("CompositeImplicitAutograd") and not has("CPU")
 
 
 def _is_sized_by_made_up_values(func: Any, inputs: Sequence[torch.Tensor], tally: Tally) -> bool:
