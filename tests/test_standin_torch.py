@@ -104,6 +104,27 @@ def test_copies_stay_on_the_device_under_inference_mode():
     assert x.double().is_cuda
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_sparse_tensors_stay_on_the_device():
+    x = torch.eye(3, device="cuda")
+    rows, pairs = x.to_sparse_csr(), x.to_sparse()
+    assert all(each.is_cuda for each in (rows, rows.values(), rows.col_indices(), pairs.to_dense(), pairs.T))
+    assert not pairs.cpu().is_cuda
+
+
+def test_a_fake_tensor_may_have_a_symbol_for_its_size():
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    with FakeTensorMode(shape_env=(symbols := ShapeEnv())):
+        assert torch.empty([symbols.create_unbacked_symint()], device="cuda").is_cuda
+
+
+def test_the_default_device_module_is_cuda():
+    assert (torch.get_device_module(), torch.get_device_module("cpu")) == (torch.cuda, torch.cpu)
+    assert torch.cuda.memory_summary() == ""
+
+
 def test_streams_graphs_generators_and_autocast():
     generator = torch.Generator("cuda").manual_seed(1)
     start, end, stream = torch.cuda.Event(enable_timing=True), torch.cuda.Event(), torch.cuda.Stream()

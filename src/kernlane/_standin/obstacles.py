@@ -1,7 +1,6 @@
 """Recognises what keeps a test from being compiled through no fault of its own."""
 
 import re
-from traceback import format_exception_only
 
 from kernlane._standin.tally import describe
 from kernlane._standin.values.excuses import modules_of, passed_through
@@ -32,7 +31,7 @@ def missing_header(message: str) -> str | None:
 
 def missing_gpu(error: BaseException) -> str | None:
     """For an error from a library that has gone to look for a real GPU."""
-    if _NO_NCCL.search("".join(format_exception_only(error))):  # A rank's error ends its parent's.
+    if _NO_NCCL.search(describe(error)):
         return "it uses NCCL, which needs real GPUs"
     known = next((name for name in _WITHOUT_AN_ADAPTER if passed_through(error, name)), None)
     if not known and not _NO_DRIVER.search(describe(error)):

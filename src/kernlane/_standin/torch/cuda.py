@@ -23,6 +23,7 @@ _MILLISECONDS = 1000.0
 _DO_NOTHING = (
     "init",
     "_lazy_init",
+    "_sleep",
     "synchronize",
     "set_device",
     "set_stream",
@@ -88,6 +89,7 @@ def replace(standin: StandIn, state: StandInState) -> None:
         **dict.fromkeys(_ARE_ZERO, 0),
         **dict.fromkeys(("initial_seed", "_exchange_device", "_maybe_exchange_device"), 0),
         "memory_stats": defaultdict(int),
+        "memory_summary": "",
         "is_available": True,
         "device_count": 1,
         "is_current_stream_capturing": False,
@@ -118,6 +120,7 @@ def replace(standin: StandIn, state: StandInState) -> None:
     classes = {"Event": Event, "Stream": Stream, "ExternalStream": Stream, "CUDAGraph": CUDAGraph}
     for name, kind in {**classes, **dict.fromkeys(("device", "device_of", "_DeviceGuard", "graph"), _Inert)}.items():
         standin.patch(torch.cuda, name, kind)
+    standin.wrap(torch, "get_device_module")(lambda original, device=None: original(device or DEVICE))
     generators.replace(standin)
     if torch.version.cuda is None:
         standin.patch(torch.version, "cuda", "{}.{}".format(*max(first_release(target) or (13, 0), (12, 8))))

@@ -30,7 +30,7 @@ def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
 
 
 def mark_of(value: object) -> Mark | None:
-    return mark_of_storage(_storage(value))
+    return mark_of_storage(_bearer(value))
 
 
 def mark_of_storage(storage: object) -> Mark | None:
@@ -73,9 +73,20 @@ def is_pinned(value: object) -> bool:
 
 def marked(result: Any, mark: Mark | None) -> Any:
     for tensor in tensors_in([result]):
-        if (storage := _storage(tensor)) is not None:
-            mark_storage(storage, mark)
+        if (bearer := _bearer(tensor)) is not None:
+            mark_storage(bearer, mark)
     return result
+
+
+def is_sparse(value: object) -> bool:
+    with torch._C.DisableTorchFunction():
+        return isinstance(value, torch.Tensor) and value.layout not in (torch.strided, torch.jagged)
+
+
+def _bearer(value: object) -> object:
+    """A sparse tensor has no storage, and so bears its mark itself."""
+    storage = _storage(value)
+    return value if storage is None and is_sparse(value) else storage
 
 
 def _storage(value: object) -> Any:

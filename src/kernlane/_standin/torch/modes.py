@@ -24,6 +24,7 @@ from kernlane._standin.torch.marks import (
     Mark,
     is_on_device,
     is_pinned,
+    is_sparse,
     mark_of,
     marked,
     pinned,
@@ -198,14 +199,8 @@ class _Operations(TorchDispatchMode):
             tally.add(Fact.LAUNCHED)
         if on_device or tally[Fact.LAUNCHED]:
             self._state.touch()
-        # A call that names a device has had it translated, and an override would make its result on the CPU.
-        is_replaced = is_overridden(func) and "device" not in kwargs and any(mark.on_device for mark in marks)
-        if func.namespace == "aten" and not is_replaced:
-            with torch._C.DisableTorchFunction():
-                result = Operation(func, args, kwargs, inputs, tally).run()
-        else:
-            result = self._run_a_custom_operator(func, args, kwargs) if on_device else func(*args, **kwargs)
-        if func.is_view or not (on_device or marks):
+        result = self._run(func, args, kwargs, inputs, on_device)
+        if (func.is_view and not is_sparse(args[0])) or not (on_device or marks):
             return result
         is_a_kernels = any(mark.is_from_a_kernel for mark in marks)
         if func._schema.is_mutable:
@@ -215,6 +210,16 @@ class _Operations(TorchDispatchMode):
             return result
         is_odd = any(mark.has_a_made_up_shape for mark in marks) or _is_sized_by_made_up_values(func, inputs, tally)
         return marked(result, Mark(on_device, tally.test_number, is_odd, is_a_kernels))
+
+    def _run(self, func: Any, args: Sequence[Any], kwargs: Any, inputs: Sequence[Any], on_device: bool) -> Any:
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+            return func(*args, **kwargs)  # Nothing is computed, and sizes may be symbols.
+        # A call that names a device has had it translated, and an override would make its result on the CPU.
+        is_replaced = is_overridden(func) and "device" not in kwargs and any(map(is_on_device, inputs))
+        if func.namespace == "aten" and not is_replaced:
+            with torch._C.DisableTorchFunction():
+                return Operation(func, args, kwargs, inputs, self._state.tally).run()
+        return self._run_a_custom_operator(func, args, kwargs) if on_device else func(*args, **kwargs)
 
     def _run_a_custom_operator(self, func: Any, args: Sequence[Any], kwargs: Any) -> Any:
         """Its CUDA implementation is what launches kernels, and it must see the stand-in too."""
