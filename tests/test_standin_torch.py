@@ -91,7 +91,8 @@ def test_a_librarys_cuda_implementation_of_an_aten_operator_runs_while_it_is_reg
     host, x = torch.zeros(1), torch.zeros(1, device="cuda")
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("cos", lambda given: torch.full((1,), 7.0 * given.is_cuda, device=given.device), "CUDA")
-        assert (x.cos().item(), host.cos().item()) == (7, 1)
+        library.impl("sub.Tensor", lambda given, number: given + number, "CUDA")
+        assert (x.cos().item(), host.cos().item(), (x - 2).item()) == (7, 1, 2)
     assert x.cos().item() == 1
 
 

@@ -30,7 +30,7 @@ from kernlane._standin.torch.marks import (
     pinned,
     tensors_in,
 )
-from kernlane._standin.torch.overrides import is_overridden
+from kernlane._standin.torch.overrides import override_of
 from kernlane._standin.torch.parity import as_autocast_would
 from kernlane._standin.torch.reading import READS, read
 from kernlane._standin.torch.shortcuts import Operation
@@ -192,7 +192,7 @@ class _Operations(TorchDispatchMode):
         on_device = _thread.placing or (_thread.following and not inputs) or any(mark.on_device for mark in marks)
         if not self._state.gpus or not (on_device or marks or tally[Fact.LAUNCHED]):
             return func(*args, **kwargs)
-        if _is_composite(func) and not is_overridden(func):
+        if _is_composite(func) and not override_of(func):
             with self, torch._C.DisableTorchFunction():
                 return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if any(tally.launched_in(mark.test_number) for mark in marks):  # At import, or kept in the suite's cache.
@@ -215,8 +215,10 @@ class _Operations(TorchDispatchMode):
         if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
             return func(*args, **kwargs)  # Nothing is computed, and sizes may be symbols.
         # A call that names a device has had it translated, and an override would make its result on the CPU.
-        is_replaced = is_overridden(func) and "device" not in kwargs and any(map(is_on_device, inputs))
-        if func.namespace == "aten" and not is_replaced:
+        if (override := override_of(func)) and "device" not in kwargs and any(map(is_on_device, inputs)):
+            with _both_modes(self._state), torch._C._EnableTorchFunction():
+                return override(*args, **kwargs)
+        if func.namespace == "aten":
             with torch._C.DisableTorchFunction():
                 return Operation(func, args, kwargs, inputs, self._state.tally).run()
         return self._run_a_custom_operator(func, args, kwargs) if on_device else func(*args, **kwargs)
