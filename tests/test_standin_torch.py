@@ -148,7 +148,11 @@ def test_a_generators_state_is_a_seed_and_an_offset(make):
     offset += 8
     generator.set_state(state)
     assert (int(seed), generator.initial_seed(), generator.get_offset()) == (7, 7, 8)
-    assert torch.rand(2, device="cuda", generator=generator).is_cuda
+    first, state = torch.rand(2, device="cuda", generator=generator), generator.get_state()
+    second = torch.rand(2, device="cuda", generator=generator)
+    assert (
+        torch.rand(2, device="cuda", generator=generator.set_state(state)).tolist() == second.tolist() != first.tolist()
+    )
     assert len(torch.cuda.get_rng_state()) == 16 < len(torch.Generator().get_state())
 
 

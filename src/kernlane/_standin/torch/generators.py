@@ -9,27 +9,51 @@ from kernlane._standin.standin import StandIn
 
 _Real = torch._C.Generator
 _STATE = struct.Struct("=QQ")
+_STEP = 4
+_PLACES: dict[tuple[int, int], bytes] = {}
+"""The CPU's state for each seed and offset that has been given out, so that the same numbers follow it again."""
 
 
 class _OnTheDevice(_Real):
     """Its state is a GPU's, a seed and an offset, which libraries hand to kernels that make their own numbers."""
 
-    _offset = 0
+    def __init__(self) -> None:
+        self._settle(0)
+
+    def manual_seed(self, seed: int) -> "_OnTheDevice":
+        super().manual_seed(seed)
+        return self._settle(0)
 
     def get_offset(self) -> int:
+        """It moves on if numbers have been drawn since the last look."""
+        if (now := self._of_the_cpu()) != self._seen:
+            self._settle(self._offset + _STEP)
+            _PLACES[self.initial_seed(), self._offset] = now
         return self._offset
 
     def set_offset(self, offset: int) -> "_OnTheDevice":
-        self._offset = offset
-        return self
+        super().manual_seed(self.initial_seed())
+        if place := _PLACES.get((self.initial_seed(), offset)):
+            super().set_state(_as_a_tensor(place))
+        return self._settle(offset)
 
     def get_state(self) -> torch.Tensor:
-        return torch.frombuffer(bytearray(_STATE.pack(self.initial_seed(), self._offset)), dtype=torch.uint8)
+        return _as_a_tensor(_STATE.pack(self.initial_seed(), self.get_offset()))
 
     def set_state(self, state: torch.Tensor) -> "_OnTheDevice":
         seed, offset = _STATE.unpack(bytes(state.tolist()))
-        self.manual_seed(seed)
-        return self.set_offset(offset)
+        return self.manual_seed(seed).set_offset(offset)
+
+    def _settle(self, offset: int) -> "_OnTheDevice":
+        self._offset, self._seen = offset, self._of_the_cpu()
+        return self
+
+    def _of_the_cpu(self) -> bytes:
+        return bytes(super().get_state().tolist())
+
+
+def _as_a_tensor(state: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(state), dtype=torch.uint8)
 
 
 class _Impostor(type):
