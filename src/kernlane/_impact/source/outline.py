@@ -51,7 +51,15 @@ class Statement:
 
     @cached_property
     def step(self) -> Step:
-        step = step_of(self.head)
+        return self._step_of(self.head)
+
+    @cached_property
+    def decorating(self) -> Step:
+        return self._step_of(getattr(self.node, "decorator_list", ()))
+
+    def _step_of(self, parts: Iterable[ast.AST]) -> Step:
+        """A decorator is called, with or without brackets."""
+        step = step_of(parts)
         step.calls.update(decorators_of(self.node))
         return step
 
@@ -60,12 +68,6 @@ class Statement:
         """A method may override another, or bear a mark that a library looks for. A test is known by its id."""
         is_a_member = isinstance(self.node, Def | ast.ClassDef) and "." in self.names[0]
         return is_a_member and not self.names[0].rpartition(".")[2].startswith("test")
-
-    @cached_property
-    def decorating(self) -> Step:
-        step = step_of(getattr(self.node, "decorator_list", ()))
-        step.calls.update(decorators_of(self.node))
-        return step
 
     @cached_property
     def function(self) -> Function | None:

@@ -17,11 +17,12 @@
 static const char *overlay;
 
 __attribute__((constructor)) static void start(int count, char **words) {
+    const int is_fatbinary = count && !strcmp(basename(words[0]), "fatbinary");
     for (int i = 0; i < count; i++) {
         const char *word = words[i] + (strncmp(words[i], "-D", 2) ? 0 : 2);
         if (!strncmp(word, "__CUDA_ARCH__=", strlen("__CUDA_ARCH__="))) overlay = getenv("KERNLANE_OVERLAY");
         /* Probes are found by their names, and in CUDA 12.4 this option wins over a later -compress=false. */
-        if (!strcmp(basename(words[0]), "fatbinary") && !strcmp(word + strspn(word, "-"), "compress-all")) {
+        if (is_fatbinary && !strcmp(word + strspn(word, "-"), "compress-all")) {
             words[i] = strdup("-compress=false"); /* fatbinary writes to its arguments. */
         }
     }
