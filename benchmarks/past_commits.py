@@ -16,6 +16,7 @@ from pathlib import Path
 from kernlane._config.settings import load_project
 from kernlane._impact.changes import Doubt, impact_of
 from kernlane._impact.dependencies import read_maps
+from kernlane._model.results import Outcome
 
 
 def git(*args: str, check: bool = True) -> str:
@@ -33,7 +34,7 @@ def main() -> None:
     gc.set_threshold(100_000, 1000)  # As the command does.
     setting = list(read_maps(project.state))[-1]
     tests = json.loads(args.results.read_text())["tests"]
-    seconds = {test["id"]: test["seconds"] for test in tests if test["outcome"] != "failed"}
+    seconds = {test["id"]: test["seconds"] for test in tests if not Outcome(test["outcome"]).is_failure}
     shares, slowest = [], 0.0
     print("| Commit | Share of the time | Test files | First reason |\n|---|---|---|---|")
     for commit in git("log", "--format=%h", f"-{args.count}", "--", *args.paths).split():

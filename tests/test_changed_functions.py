@@ -74,6 +74,14 @@ PACKAGE = {
                 self.table = engine_table()
             def plain(self):
                 return 3
+            def launch(self):
+                if "slow" not in _WARNED:
+                    _WARNED.add("slow")
+                return behind_a_warning()
+
+        _WARNED = set()
+        def behind_a_warning():
+            return "warned"
 
         def engine_table():
             return [1]
@@ -350,6 +358,7 @@ BODIES = {
     "engine1": "pkg.classes.ENGINE.ensure()",
     "engine2": "pkg.classes.ENGINE.ensure()",
     "plain": "pkg.classes.Engine().plain()",
+    "warns": "pkg.classes.ENGINE.launch()",
     **{f"{name}{number}": f"pkg.caches.{call}" for number in (1, 2) for name, call in {
         "cached": "cached()", "dict": "by_hand(0)", "global": "state()", "wrapped": "wrapped()",
         "plan": "plan(pkg.caches.Shape())"}.items()},
@@ -506,7 +515,7 @@ EDITS = {
     "a module's function that is named like a container's method": (CACHES, "return 8", "return 0", "uncached1"),
     "a global": (CACHES, "return 3", "return 0", "global1 global2"),
     "a closure": (CACHES, "return 4", "return 0", "wrapped1 wrapped2"),
-    "a global object": (CLASSES, "return [1]", "return [2]", "engine1 engine2"),
+    "a global object": (CLASSES, "return [1]", "return [2]", "engine1 engine2 warns"),
     "a method that keeps nothing": (CLASSES, "return 3", "return 0", "plain"),
     "a shared fixture": (CACHES, "return 5", "return 0", "shared1 shared2"),
     "a shared fixture's teardown": (CACHES, "return 7", "return 0", "shared1 shared2"),
@@ -514,6 +523,7 @@ EDITS = {
     "a shared fixture's object": (CLASSES, "return 4", "return 0", "lazy1 lazy2"),
     "a cache among the keywords": (BRANCHES, '"passed"', "0", "passed1 passed2"),
     # What only looks like that.
+    "a global object's method that warns once": (CLASSES, '"warned"', "0", "warns"),
     "a function that changes its keywords": (BRANCHES, '"dropped"', "0", "options_true"),
     "autograd's context": (BRANCHES, '"saved"', "0", "ctx_true"),
     "a class in a cached function's annotations": (BRANCHES, '"annotated"', "0", "label"),

@@ -55,14 +55,18 @@ class Activity:
 
     def _is_hidden(self, function: Node) -> bool:
         """Whether a test may have its result, or its compiled code, with no trace of the lines that made it."""
+        is_all_traced = function in self.at_import and function not in self.in_tests
+        return self.is_wrapped(function) or (not is_all_traced and self._names.remembers(function))
+
+    def is_wrapped(self, function: Node) -> bool:
+        """Whether one of its decorators may answer for it."""
         for statement in self._names.statements(function):
             for chain in decorators_of(statement.node):
                 if hides_calls(chain[-1]) or any(map(self._names.remembers, self._names.find(function.file, chain))):
                     return True
                 if function not in self.ran and _ONLY_LABEL.isdisjoint(chain):
                     return True
-        is_all_traced = function in self.at_import and function not in self.in_tests
-        return not is_all_traced and self._names.remembers(function)
+        return False
 
     def is_on_one_line(self, function: Node) -> bool:
         return any(each.has_a_body_in_its_head for each in self._names.statements(function))

@@ -67,8 +67,8 @@ class Links:
         if node.part is Part.BODY:
             return [head]
         if node.part is Part.STATE:
-            keepers = (each for each in self._names.members(head) if each in self._activity.ran and self.keeps(each))
-            return (each.its(Part.WHOLE) for each in keepers if each in self._activity.in_tests)
+            called = (each for each in self._names.members(head) if each in self._activity.in_tests)
+            return (each.its(Part.WHOLE) for each in called if self._may_keep_in_its_object(each))
         if node.part is Part.WHOLE:
             return self._of_the_whole(head)
         return self._of_the_head(node) if node.part is Part.HEAD and node.file.endswith(".py") and node.name else ()
@@ -202,6 +202,12 @@ class Links:
 
     def _own(self, found: Iterable[Node]) -> Iterator[Node]:
         return (node for node in found if not self._names.is_imported(node))
+
+    def _may_keep_in_its_object(self, method: Node) -> bool:
+        """What it keeps in a module's variable reaches a later test through that variable."""
+        if self._activity.is_wrapped(method) or self._stores_in_its_object(method):
+            return True
+        return any(place[0] in each.bound for each in self._names.functions(method) for place in each.memories)
 
     def _stores_in_its_object(self, method: Node) -> bool:
         stores = (chain for each in self._names.functions(method) for chain in each.stores)
