@@ -7,6 +7,8 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from msgspec import structs
+
 from kernlane._model.errors import ExitCode, KernlaneError
 from kernlane._os import host
 from kernlane._os.log import log_to
@@ -59,7 +61,7 @@ def _control(plan: Plan) -> None:
         server.close()
         return
     workers = opened.workers or most
-    control(plan, replace(opened, workers=workers), _environment(plan, workers), server, reporter)
+    control(plan, structs.replace(opened, workers=workers), _environment(plan, workers), server, reporter)
     leave(0)
 
 

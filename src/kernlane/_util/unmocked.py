@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import gc
     import json
+    import marshal
     import os
     import pickle
     import time
 else:
-    gc, json, os, pickle, time = (
-        SimpleNamespace(**vars(import_module(name))) for name in ("gc", "json", "os", "pickle", "time")
+    gc, json, marshal, os, pickle, time = (
+        SimpleNamespace(**vars(import_module(name))) for name in ("gc", "json", "marshal", "os", "pickle", "time")
     )
 
-__all__ = ["gc", "json", "os", "pickle", "read", "time", "write"]
+__all__ = ["gc", "json", "marshal", "os", "pickle", "read", "time", "write"]
 
 
 def read(path: str) -> bytes:

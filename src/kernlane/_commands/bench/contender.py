@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from kernlane._commands.bench.scores import Card
 from kernlane._commands.bench.sides import Side
 from kernlane._commands.bench.worker_plugin import Benchmarking
@@ -79,7 +81,7 @@ class Contender:
         """Gives the template for the next worker. A module that spoils it is named, and left to the workers."""
         while modules := self._preloading.modules:
             setup = orders.Preloader(next(self._numbers), env=dict(self._preloading.settings), preload=modules)
-            if self._preloader and replace(self._preloader.setup, number=setup.number) == setup:
+            if self._preloader and structs.replace(self._preloader.setup, number=setup.number) == setup:
                 return self._preloader.child.forks
             preloader = self._spawn(setup, self._server.forks)
             self._templates.append(preloader.child)

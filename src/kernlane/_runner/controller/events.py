@@ -1,7 +1,8 @@
 """What the dispatcher is told, and what it has the loop do. A `peer` is the number of a process."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from kernlane._devices.claims import Claim
 from kernlane._model.results import Key, Verdict
@@ -13,58 +14,51 @@ from kernlane._runner.protocol.messages import Message
 # Events
 
 
-@dataclass(frozen=True)
-class Heard:
+class Heard(Struct, frozen=True):
     peer: int
     message: Message
 
 
-@dataclass(frozen=True)
-class Dumped:
+class Dumped(Struct, frozen=True):
     """It has written its stacks, or has had its time to."""
 
     peer: int
     report: CrashReport
 
 
-@dataclass(frozen=True)
-class Exited:
+class Exited(Struct, frozen=True):
     """It has gone, with all that it started. This comes after its last message."""
 
     peer: int
     report: CrashReport
 
 
-@dataclass(frozen=True)
-class Lost:
+class Lost(Struct, frozen=True):
     """No more workers can be forked from it."""
 
     peer: int
 
 
-@dataclass(frozen=True)
-class Tick:
+class Tick(Struct, frozen=True):
     """The moment to decide. The ledger is locked, and all that was said by `heard_until` has been heard."""
 
     heard_until: float
     wall_time: float
     others: Sequence[Claim] = ()
     """What everyone else holds and waits for."""
-    memory: Mapping[int, int] = field(default_factory=dict)
+    memory: Mapping[int, int] = {}
     """The device memory of each session of processes, as sampled at `sampled_at`."""
     sampled_at: float = 0.0
 
 
-@dataclass(frozen=True)
-class Surveyed:
+class Surveyed(Struct, frozen=True):
     available: int
     """The host's memory."""
-    processes: Mapping[int, Mapping[int, Footprint]] = field(default_factory=dict)
+    processes: Mapping[int, Mapping[int, Footprint]] = {}
     """By peer and then by pid, for the workers whose tests have run for a while."""
 
 
-@dataclass(frozen=True)
-class Interrupted:
+class Interrupted(Struct, frozen=True):
     out_of_time: bool
 
 
@@ -73,35 +67,30 @@ Event = Heard | Dumped | Exited | Lost | Tick | Surveyed | Interrupted
 # Actions on processes
 
 
-@dataclass(frozen=True)
-class Spawn:
+class Spawn(Struct, frozen=True):
     """Fork a process from the template `parent`, or with none, from a fork server that has imported only pytest."""
 
     setup: orders.Setup
     parent: int | None = None
 
 
-@dataclass(frozen=True)
-class Send:
+class Send(Struct, frozen=True):
     peer: int
     order: orders.ToWorker | orders.ToReporter
 
 
-@dataclass(frozen=True)
-class Signal:
+class Signal(Struct, frozen=True):
     peer: int
     number: int
 
 
-@dataclass(frozen=True)
-class Dump:
+class Dump(Struct, frozen=True):
     """Have it write its stacks. `Dumped` follows."""
 
     peer: int
 
 
-@dataclass(frozen=True)
-class HangUp:
+class HangUp(Struct, frozen=True):
     """Close the lines to it, at which it leaves once it next listens."""
 
     peer: int
@@ -110,33 +99,27 @@ class HangUp:
 # Actions on the journal
 
 
-@dataclass(frozen=True)
-class Select:
+class Select(Struct, frozen=True):
     tests: Sequence[Key]
 
 
-@dataclass(frozen=True)
-class Begin:
+class Begin(Struct, frozen=True):
     test: Key
 
 
-@dataclass(frozen=True)
-class Withdraw:
+class Withdraw(Struct, frozen=True):
     test: Key
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(Struct, frozen=True):
     verdict: Verdict
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(Struct, frozen=True):
     exit_code: int
     reason: str
 

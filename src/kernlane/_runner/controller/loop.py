@@ -4,7 +4,8 @@ import os
 import selectors
 import time
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec import structs
 
 from kernlane._devices.leasing import VARIABLE, leased_environment
 from kernlane._devices.ledger import POLL_SECONDS
@@ -142,7 +143,7 @@ class Loop:
     def _spawn(self, setup: orders.Setup, parent: int | None) -> None:
         lease = self._leases.by_worker.get(setup.number)
         if lease and isinstance(setup, orders.Worker):
-            setup = replace(setup, env={**setup.env, VARIABLE: leased_environment(lease, setup.pin)[VARIABLE]})
+            setup = structs.replace(setup, env={**setup.env, VARIABLE: leased_environment(lease, setup.pin)[VARIABLE]})
         forks = self._server_for(setup) if parent is None else self._children[parent].forks
         self._adopt(Child(self._plan, setup, forks, lease.descriptor if lease else None))
         if parent is not None and is_lost(forks):

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from kernlane._devices.device import pinned_environment
 from kernlane._jits.libraries import PRELOADABLE
 from kernlane._model.errors import ExitCode
@@ -142,12 +144,14 @@ class Templates:
         env = {**self._environment(worker.view), **self._preloading.settings}
         wanted = orders.Preloader(0, worker.view.role, env, preload=modules, path=self._path)
         known = self._preloaders.get(worker.view)
-        if known and known.setup == replace(wanted, number=known.number):
+        if known and known.setup == structs.replace(wanted, number=known.number):
             return known
         if not modules:
             return None
         log.info("preloading %s for %s", ", ".join(modules), _describe(worker.view))
-        self._preloaders[worker.view] = self._spawn(replace(wanted, number=next(self._numbers)), worker.view, now)
+        self._preloaders[worker.view] = self._spawn(
+            structs.replace(wanted, number=next(self._numbers)), worker.view, now
+        )
         return self._preloaders[worker.view]
 
     def _spawn_a_reporter(self, now: float) -> None:

@@ -1,23 +1,24 @@
 """What the controller is told. `Peer.hear` reads them all, and none needs a test's modules to unpickle."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from kernlane._devices.device import Device, Need
 from kernlane._model.causes import Cause
 from kernlane._model.results import Verdict
 from kernlane._plugin.selection.groups import Group
 from kernlane._runner.protocol.cost import Cost
+from kernlane._util.unmocked import marshal
 
 Location = tuple[str, int | None, str]
 
 # From the reporter
 
 
-@dataclass(frozen=True)
-class Opened:
+class Opened(Struct, frozen=True):
     """It has read the suite's options, and has loaded no conftest yet."""
 
     workers: int | None
@@ -32,52 +33,44 @@ class Opened:
     path: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Configured:
+class Configured(Struct, frozen=True):
     basetemp: Path
 
 
-@dataclass(frozen=True)
-class Introduced:
+class Introduced(Struct, frozen=True):
     worker: int
     workerinput: Mapping[str, object]
     """xdist's, with whatever the suite has added to it."""
 
 
-@dataclass(frozen=True)
-class Replayed:
+class Replayed(Struct, frozen=True):
     """The suite's hooks have heard of a failure."""
 
 
-@dataclass(frozen=True)
-class Enough:
+class Enough(Struct, frozen=True):
     """pytest wants no more tests, as after ``-x``."""
 
 
-@dataclass(frozen=True)
-class Leaving:
+class Leaving(Struct, frozen=True):
     """The reporter's pytest is ending and will give its own exit code, or a forked worker has only its exit left."""
 
 
 # From any process that collects
 
 
-@dataclass(frozen=True)
-class Collecting:
+class Collecting(Struct, frozen=True):
     """It is making progress with `node`: a file, a folder or a preloaded module, or ``None`` for anything else."""
 
     node: str | None
 
 
-@dataclass(frozen=True)
-class Uncollected:
+class Uncollected(Struct, frozen=True):
     """A file failed to collect, or skipped itself."""
 
     verdict: Verdict
 
 
-@dataclass(frozen=True)
-class Unforkable:
+class Unforkable(Struct, frozen=True):
     """Its forks would not behave as it does. `reason` names the import."""
 
     reason: str
@@ -85,8 +78,7 @@ class Unforkable:
     """A change to one of these may remove the reason."""
 
 
-@dataclass(frozen=True)
-class PreloadedTooSoon:
+class PreloadedTooSoon(Struct, frozen=True):
     """The suite has set variables that a preloaded module reads as it is imported."""
 
     settings: Mapping[str, str]
@@ -100,8 +92,7 @@ class Listing(NamedTuple):
     group: Group | None
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(Struct, frozen=True):
     """It has collected or preloaded all that it will. Only a process that lists the tests fills `tests` in."""
 
     tests: tuple[Listing, ...] = ()
@@ -113,16 +104,24 @@ class Ready:
     pid: int = 0
 
 
-@dataclass(frozen=True)
-class Reported:
-    """One of pytest's reports, serialised."""
+class Reported(Struct, frozen=True):
+    """One of pytest's reports. It is packed, since the controller mostly just passes it on."""
 
-    data: dict[str, Any]
+    packed: bytes
     failure: str = ""
 
+    @classmethod
+    def of(cls, data: dict[str, Any], failure: str) -> "Reported":
+        """`data` has only built-in types."""
+        return cls(marshal.dumps(data), failure)
 
-@dataclass(frozen=True)
-class Warned:
+    @property
+    def data(self) -> dict[str, Any]:
+        data: dict[str, Any] = marshal.loads(self.packed)
+        return data
+
+
+class Warned(Struct, frozen=True):
     category: str
     text: str
     filename: str
@@ -134,8 +133,7 @@ class Warned:
 Transcript = Sequence[Reported | Warned]
 
 
-@dataclass(frozen=True)
-class Stopping:
+class Stopping(Struct, frozen=True):
     """The whole run must stop, as after ``pytest.exit``."""
 
     exit_code: int
@@ -145,8 +143,7 @@ class Stopping:
 # From a worker
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(Struct, frozen=True):
     location: Location
     seconds: float
     """As for `Allow`."""
@@ -154,15 +151,13 @@ class Started:
     """The host memory that the worker holds."""
 
 
-@dataclass(frozen=True)
-class Allow:
+class Allow(Struct, frozen=True):
     """Restarts the clock. Zero is no limit."""
 
     seconds: float
 
 
-@dataclass(frozen=True)
-class Asking:
+class Asking(Struct, frozen=True):
     """Answered with `Run` or `Rest`. The test's clock stands still from `at`, by ``time.monotonic``, until then."""
 
     at: float
@@ -170,20 +165,17 @@ class Asking:
     """The host memory that the test has added to the worker, now that its own fixtures are gone."""
 
 
-@dataclass(frozen=True)
-class Acquiring:
+class Acquiring(Struct, frozen=True):
     """The test wants its device. Answered with `Grant`, and the clock stands still as for `Asking`."""
 
     at: float
 
 
-@dataclass(frozen=True)
-class Released:
+class Released(Struct, frozen=True):
     at: float
 
 
-@dataclass(frozen=True)
-class Used:
+class Used(Struct, frozen=True):
     """What a test's kernels came from, for a controller that has given the worker a plugin to say so."""
 
     files: tuple[str, ...] = ()
@@ -193,8 +185,7 @@ class Used:
     """Why some JITs can't compile."""
 
 
-@dataclass(frozen=True)
-class TearingDown:
+class TearingDown(Struct, frozen=True):
     """A crash or a hang is now the fault of the shared fixture `fixture`, or with ``None``, of the test again."""
 
     fixture: Verdict | None
@@ -203,22 +194,19 @@ class TearingDown:
     cause: Cause | None = None
 
 
-@dataclass(frozen=True)
-class FixtureFailed:
+class FixtureFailed(Struct, frozen=True):
     fixture: Verdict
     spoils_the_test: bool = False
     """Whether it has ruined the device before the running test was called."""
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Struct, frozen=True):
     """xdist's ``workeroutput``, as the worker's session ends."""
 
     workeroutput: Mapping[str, object]
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(Struct, frozen=True):
     verdict: Verdict
     cause: Cause | None = None
     kept: int = 0

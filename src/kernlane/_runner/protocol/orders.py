@@ -2,9 +2,10 @@
 
 import signal
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from kernlane._devices.device import Pin
 from kernlane._model.results import Key, Verdict
@@ -20,26 +21,23 @@ DUMP_STACKS = signal.SIGRTMAX - 1
 # To a template, which forks a process for each
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(Struct, frozen=True):
     """All that makes a new process differ from the one that it is forked from."""
 
     number: int
-    role: Role = field(default_factory=Role)
-    env: Mapping[str, str] = field(default_factory=dict)
-    fatal_imports: Mapping[str, str] = field(default_factory=dict)
+    role: Role = Role()
+    env: Mapping[str, str] = {}
+    fatal_imports: Mapping[str, str] = {}
     """The files and preloaded modules that killed or hung an earlier process, and how."""
     plugins: tuple[Callable[[Any], object], ...] = ()
     """Each makes a pytest plugin from the process's `Link`, before its conftests load or else as it is forked."""
 
 
-@dataclass(frozen=True)
-class Reporter(Setup):
+class Reporter(Setup, frozen=True):
     """The main pytest process. It says `Opened`, and is then sent a `Collector` to become, or `LeaveCollecting`."""
 
 
-@dataclass(frozen=True)
-class Collector(Setup):
+class Collector(Setup, frozen=True):
     """A pytest that collects, and then serves as the template for the workers that have its view of the devices."""
 
     preload: tuple[str, ...] = ()
@@ -47,16 +45,14 @@ class Collector(Setup):
     """Whether it forks even after an import that may not bear it."""
 
 
-@dataclass(frozen=True)
-class Preloader(Setup):
+class Preloader(Setup, frozen=True):
     """A template that has imported `preload` and no conftest. Its workers collect for themselves."""
 
     preload: tuple[str, ...] = ()
     path: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Worker(Setup):
+class Worker(Setup, frozen=True):
     pin: Pin = ()
     only_file: str | None = None
     """Set where it will serve one test file and no other."""
@@ -70,16 +66,14 @@ def stacks_file(scratch: Path, number: int) -> Path:
 # To a worker
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(Struct, frozen=True):
     """Its first order. A worker that collects for itself reads this once its conftests have loaded."""
 
     workerinput: Mapping[str, object]
     basetemp: Path
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True):
     test: str
     then: str | None = None
     """A guess at the test after it, so that the worker knows which fixtures to keep."""
@@ -89,44 +83,37 @@ class Run:
     """Names the tests that keep their order in one process with it, if any do."""
 
 
-@dataclass(frozen=True)
-class Rest:
+class Rest(Struct, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(Struct, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Retire:
+class Retire(Struct, frozen=True):
     pass
 
 
 # To the reporter
 
 
-@dataclass(frozen=True)
-class LeaveCollecting:
+class LeaveCollecting(Struct, frozen=True):
     """A worker lists the tests in its place."""
 
     env: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class ReplayCollection:
+class ReplayCollection(Struct, frozen=True):
     transcript: Transcript
 
 
-@dataclass(frozen=True)
-class Selected:
+class Selected(Struct, frozen=True):
     count: int
     deselected: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class ReplayTest:
+class ReplayTest(Struct, frozen=True):
     """Answered with `Replayed` if it `failed`."""
 
     key: Key
@@ -137,35 +124,30 @@ class ReplayTest:
     crash: CrashReport | None = None
 
 
-@dataclass(frozen=True)
-class ReplayFixture:
+class ReplayFixture(Struct, frozen=True):
     """Answered with `Replayed`."""
 
     fixture: Verdict
 
 
-@dataclass(frozen=True)
-class Introduce:
+class Introduce(Struct, frozen=True):
     """A worker has started. Answered with `Introduced`."""
 
     worker: int
     name: str
 
 
-@dataclass(frozen=True)
-class Gone:
+class Gone(Struct, frozen=True):
     worker: int
     workeroutput: Mapping[str, object] | None
     error: str | None
 
 
-@dataclass(frozen=True)
-class Say:
+class Say(Struct, frozen=True):
     line: str
 
 
-@dataclass(frozen=True)
-class Finish:
+class Finish(Struct, frozen=True):
     """Every worker has gone. `interruption` is the reason, if the run was cut short from outside."""
 
     interruption: str | None = None

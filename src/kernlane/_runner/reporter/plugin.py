@@ -4,12 +4,12 @@ import os
 import socket
 import sys
 from collections.abc import Generator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 import pytest
+from msgspec import structs
 
 from kernlane import _compat
 from kernlane._model.errors import UsageError
@@ -79,7 +79,7 @@ class _Reporter:
             early_config.pluginmanager.register(self._collector)
         elif isinstance(order, orders.LeaveCollecting):
             standin = next(map(Gpu.typical, link.plan.request.compile_only), None)  # It still loads the conftests.
-            link.become(replace(link.setup, role=Role(standin, pooled=True, lists=False), env=order.env))
+            link.become(structs.replace(link.setup, role=Role(standin, pooled=True, lists=False), env=order.env))
         else:
             leave(0)  # The pool is not wanted, or the run is over.
         self._workers = int(link.setup.env["PYTEST_XDIST_WORKER_COUNT"])

@@ -1,13 +1,12 @@
 """What the scheduler decides."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from kernlane._devices.device import Pin
 from kernlane._runner.scheduler.backlog import Job
 
 
-@dataclass(frozen=True)
-class Assign:
+class Assign(Struct, frozen=True):
     worker: int
     job: Job
     then: Job | None
@@ -18,29 +17,25 @@ class Assign:
     """How long the job waited for the host's cores or memory and why, if it did."""
 
 
-@dataclass(frozen=True)
-class Start:
+class Start(Struct, frozen=True):
     worker: int
     pin: Pin
     first: Assign
 
 
-@dataclass(frozen=True)
-class Grant:
+class Grant(Struct, frozen=True):
     """A parked worker may have its device."""
 
     worker: int
 
 
-@dataclass(frozen=True)
-class Rest:
+class Rest(Struct, frozen=True):
     """There is nothing for the worker now: it tears down its fixtures, and waits."""
 
     worker: int
 
 
-@dataclass(frozen=True)
-class Retire:
+class Retire(Struct, frozen=True):
     worker: int
 
 

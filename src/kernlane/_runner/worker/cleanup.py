@@ -1,9 +1,9 @@
 """What a worker does between tests: give memory back, and find out whether it is fit for another."""
 
 import sys
-from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from kernlane._devices.backends import backend_of
 from kernlane._devices.device import Device, Need, Pin
@@ -36,17 +36,17 @@ class Cleanup:
         """`finished`, with the state that the test has left this worker in."""
         ruined = bool(self._guard.sticky_error())
         never_started = finished.cause is Cause.DEVICE_ERROR and not self._guard.has_context()
-        finished = replace(finished, met_a_fault=ruined or never_started)
+        finished = structs.replace(finished, met_a_fault=ruined or never_started)
         if finished.met_a_fault and (broken := self._broken_device()):
-            return replace(finished, retiring=True, is_ruined=True, broken_device=broken)
+            return structs.replace(finished, retiring=True, is_ruined=True, broken_device=broken)
         if self._left_processes(test, need) or ruined:  # Its keeper ends them, and holds the lease until they are gone.
-            return replace(finished, retiring=True, is_ruined=ruined)
+            return structs.replace(finished, retiring=True, is_ruined=ruined)
         if closed := self._output.closed_streams():
             self._journal.note(f"{test} closed {' and '.join(closed)}, so its worker was replaced")
-            return replace(finished, retiring=True, is_ruined=True)
+            return structs.replace(finished, retiring=True, is_ruined=True)
         if INSTALLATION.scoped or self._guard.is_spent:  # A library may remember the stand-in, or a made-up value.
-            return replace(finished, retiring=True)
-        return replace(finished, kept=self.release_memory())
+            return structs.replace(finished, retiring=True)
+        return structs.replace(finished, kept=self.release_memory())
 
     def _left_processes(self, test: str, need: Need) -> bool:
         # Only a CUDA context can be seen. On other devices, any process may draw on what the test declared.

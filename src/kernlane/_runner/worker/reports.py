@@ -121,7 +121,7 @@ def _warned(warning: warnings.WarningMessage, when: str, node: str) -> messages.
 def _serialised(config: pytest.Config, report: pytest.TestReport | pytest.CollectReport) -> messages.Reported:
     data = config.hook.pytest_report_to_serializable(config=config, report=report)
     fields = {key: value if key in _PLAIN or _is_empty(value) else plain(value) for key, value in data.items()}
-    return messages.Reported(fields, describe_failure(report) if report.failed else "")
+    return messages.Reported.of(fields, describe_failure(report) if report.failed else "")
 
 
 def _is_empty(value: object) -> bool:

@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from kernlane import _compat
 from kernlane._model.causes import Cause
@@ -69,7 +69,9 @@ class Serving:
             finished = self._run(order)
             reason = session.shouldfail or session.shouldstop
             goes_on = self._following and not (reason or finished.retiring)  # Then it goes with the next `Started`.
-            (self._link.hold if goes_on else self._link.send)(replace(finished, retiring=True) if reason else finished)
+            (self._link.hold if goes_on else self._link.send)(
+                structs.replace(finished, retiring=True) if reason else finished
+            )
             if reason:
                 self._ending.stop(ExitCode.TESTS_FAILED if session.shouldfail else ExitCode.INTERRUPTED, str(reason))
             if reason or finished.retiring:
@@ -99,7 +101,7 @@ class Serving:
         lost = self._oom_kills.explain(verdict)
         finished = messages.Finished(verdict, cause, peak_on_host=peak, kept_on_host=kept, lost_a_child=lost)
         finished = self._cleanup.after(item.nodeid, declaration_of(item).need, finished)
-        return replace(finished, cost=Counters.read().since(began), retiring=self._retires(item, finished))
+        return structs.replace(finished, cost=Counters.read().since(began), retiring=self._retires(item, finished))
 
     def _retires(self, item: pytest.Item, finished: messages.Finished) -> bool:
         """Tests that keep an order need one process, so it goes on with them for as long as it can."""
