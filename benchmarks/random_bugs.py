@@ -77,6 +77,8 @@ def main() -> int:
     parser.add_argument("flags", nargs="*", help="for `kernlane run`")
     parser.add_argument("--count", type=int, default=35)
     args, (lines, kernels) = parser.parse_args(), reached()
+    if fails(args.flags):
+        parser.error("the run fails with no bug planted, so every bug would pass for caught. Leave those tests out.")
     by_kind = defaultdict(list)
     for file in sorted(name for name in {*lines, *kernels} if name.startswith(args.folder) and name.endswith(".py")):
         for bug in bugs_in(file, lines[file], kernels[file]):
