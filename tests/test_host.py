@@ -34,6 +34,22 @@ def test_cpus_are_the_least_of_affinity_and_quotas(tmp_path, monkeypatch, cgroup
     assert host.cpu_count(system(tmp_path, cgroup, files)) == cpus
 
 
+@pytest.mark.parametrize(
+    ("mode", "env", "added"),
+    [
+        ("always [madvise] never", {}, {"THP_MEM_ALLOC_ENABLE": "1"}),
+        ("always [madvise] never", {"THP_MEM_ALLOC_ENABLE": "0"}, {}),
+        ("always madvise [never]", {}, {}),
+        (None, {}, {}),
+    ],
+)
+def test_torch_asks_for_huge_pages_only_where_that_gets_them(tmp_path, mode, env, added):
+    if mode:
+        (folder := tmp_path / "sys/kernel/mm/transparent_hugepage").mkdir(parents=True)
+        (folder / "enabled").write_text(f"{mode}\n")
+    assert host.huge_page_environment(env, tmp_path) == added
+
+
 def test_memory_is_the_least_of_the_limits(tmp_path):
     assert host.total_memory(system(tmp_path, "0::/a", {"a/memory.max": "max", "memory.max": "4096"})) == 4096
 

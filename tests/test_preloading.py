@@ -102,6 +102,23 @@ def test_a_setting_that_a_conftest_makes_precedes_preloading(project):
     assert "preloading reader" in (project.run("--collect", "each").expect(0).out / "run.log").read_text()
 
 
+@pytest.mark.skipif(not host.huge_page_environment({}), reason="needs huge pages on request")
+def test_a_large_tensor_is_advised_to_have_huge_pages(project):
+    project.env.pop("THP_MEM_ALLOC_ENABLE", None)
+    project.write(
+        test_a="""
+        import re, torch
+
+        def test_it():
+            tensor = torch.empty(2**24)
+            with open("/proc/self/smaps") as maps:
+                flags = re.search(rf"^{tensor.data_ptr():x}-.*?^VmFlags:(.*?)$", maps.read(), re.M | re.S)[1]
+            assert "hg" in flags.split()
+        """
+    )
+    project.run().expect(0, "1 passed")
+
+
 @pytest.mark.parametrize("runner", ["pool", "xdist"])
 @pytest.mark.parametrize(("workers", "own"), [(1, None), (3, None), (2, "5")])
 def test_threads_fit_the_cpus_unless_the_user_chose(project, runner, workers, own):

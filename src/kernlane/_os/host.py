@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_HUGE_PAGES = "THP_MEM_ALLOC_ENABLE"
 
 
 def cpu_count(system: Path = Path("/")) -> int:
@@ -56,6 +57,15 @@ def thread_environment(cpus: int, workers: int, env: Mapping[str, str]) -> dict[
     MKL and OpenBLAS fall back on OpenMP's variable. Setting theirs too would override a user who set only that one.
     """
     return {"OMP_NUM_THREADS": env.get("OMP_NUM_THREADS") or str(max(1, cpus // workers))}
+
+
+def huge_page_environment(env: Mapping[str, str], system: Path = Path("/")) -> dict[str, str]:
+    """Has torch ask for huge pages for its large CPU tensors, as NumPy does by itself, where they are given on request.
+
+    Most of a simple reference's time otherwise goes on page faults. Where Linux has no such pages, torch would warn.
+    """
+    on_request = "[madvise]" in _words(system / "sys/kernel/mm/transparent_hugepage/enabled")
+    return {_HUGE_PAGES: "1"} if on_request and _HUGE_PAGES not in env else {}
 
 
 def search_path() -> str:

@@ -27,6 +27,8 @@ def environment_for(plan: Plan, built: Built) -> dict[str, str]:
     env |= {"KERNLANE_SIZE": plan.size, "KERNLANE_ROOT": str(plan.project.root)}
     if plan.request.seed is not None:  # A set of cases then has one order, and so its ids one meaning, in every run.
         env["PYTHONHASHSEED"] = env.get("PYTHONHASHSEED") or str(1 + plan.request.seed % (2**32 - 1))
+    if not (plan.side or plan.request.compile_only):  # A benchmark must time what its users get.
+        env |= host.huge_page_environment(env)
     for part in (install, boot, kernels, routing, preload, allocator):  # A run that a test starts has its own.
         env.pop(part.VARIABLE, None)
     env.pop(variants.PROGRAM, None)
