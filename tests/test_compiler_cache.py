@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import needs
-from kernlane._caching import wrapper
+from kernlane._caching import routing, wrapper
 from kernlane._caching.command import understand
 from kernlane._caching.inputs import Digests, key_of
 from kernlane._caching.store import Entry, Store
@@ -150,6 +150,18 @@ def test_a_toolkit_that_has_its_front_end_on_the_path(tmp_path):
         (tmp_path / "cicc").chmod(0o755)
         keys.append(key_of(command, steps, digests))
     assert (keys[0], len(set(keys))) == (None, 3)
+
+
+@needs("nvcc")
+@pytest.mark.not_quick
+def test_the_wrappers_bytecode_goes_where_the_user_keeps_it(tmp_path):
+    (tmp_path / "a.cu").write_text("__global__ void kernel() {}")
+    described = routing.describe(tmp_path / "cache", tmp_path / "locks", tmp_path)
+    program = f"import subprocess, {routing.__name__} as routing; routing.inherit({described!r});"
+    program += "subprocess.run(['nvcc', '--ptx', 'a.cu', '-o', 'a.ptx'], check=True)"
+    env = {**os.environ, "PYTHONPYCACHEPREFIX": str(tmp_path / "kept")}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, check=True)
+    assert list(tmp_path.glob("kept/**/_caching/store.*.pyc"))
 
 
 @needs("nvcc")

@@ -17,7 +17,9 @@ __tracebackhide__ = True
 VARIABLE = "KERNLANE_COMPILERS"
 _SMALLEST_PTX = 64 * 1024
 """ptxas compiles anything smaller about as fast as the wrapper starts."""
-_WRAPPER = (sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "wrapper.py"))
+_BYTECODE = ("-X", f"pycache_prefix={sys.pycache_prefix}") if sys.pycache_prefix else ()
+"""``-I`` ignores ``PYTHONPYCACHEPREFIX``, so a read-only installation would be compiled again for each kernel."""
+_WRAPPER = (sys.executable, "-I", "-S", *_BYTECODE, os.path.join(os.path.dirname(__file__), "wrapper.py"))
 
 
 def describe(cache: os.PathLike[str], locks: os.PathLike[str], root: os.PathLike[str]) -> str:

@@ -35,7 +35,7 @@ def read_stored(path: Path, version: int, earlier: Collection[int] = ()) -> dict
 
 def convert(data: object, kind: type[_T]) -> _T:
     """Fields that a later release added are passed over, and those that an earlier one lacked get their defaults."""
-    import msgspec  # Importing it here keeps it out of the workers, which only write, and out of start-up.
+    import msgspec  # Only here, so that a run with no history starts its tests sooner.
 
     try:
         return msgspec.convert(data, kind)
