@@ -48,6 +48,27 @@ WAYS_TO_END = """
 compilers = pytest.mark.parametrize("compiler", ["c++", pytest.param("clang++", marks=needs("clang++"))])
 
 
+def test_a_test_that_has_passed_keeps_its_lines_if_a_shared_teardown_then_crashes(project):
+    project.write(
+        numbered_functions(1),
+        test_a="""
+        import os, pytest, demo.numbers
+
+        @pytest.fixture(scope="module")
+        def shared():
+            yield
+            os.kill(os.getpid(), 9)
+
+        def test_it(shared):
+            assert demo.native.f0() == demo.numbers.f0()
+        """,
+    )
+    run = project.run("--coverage").expect(1, "1 crashed, 1 passed")
+    assert bodies(run.covered) == [{0}, {0}]
+    [gap] = run.results["coverage"]["gaps"]
+    assert "the lines of the teardown after test_a.py::test_it are lost" in gap
+
+
 @compilers
 def test_forks_pools_subprocesses_exits_and_kills(project, compiler):
     project.env["CXX"] = compiler

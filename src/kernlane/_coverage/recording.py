@@ -152,6 +152,13 @@ def saved(activity: str) -> Iterator[None]:
             _recorder.save()
 
 
+def go_on_to(activity: str) -> None:
+    """Inside a `saved` block, save what has run so far. A crash then loses only the lines of `activity`."""
+    if _recorder:
+        _recorder.save()
+        _recorder.begin(activity)
+
+
 def report_lines_again() -> None:
     """Where coverage.py uses ``sys.monitoring``, Python reports each line only the first time that the line runs."""
     if sys.version_info >= (3, 12):

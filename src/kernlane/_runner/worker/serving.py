@@ -8,6 +8,7 @@ import pytest
 from msgspec import structs
 
 from kernlane import _compat
+from kernlane._coverage import recording
 from kernlane._model.causes import Cause
 from kernlane._model.errors import ExitCode
 from kernlane._model.request import DEFAULT_TIMEOUT
@@ -52,6 +53,8 @@ class Serving:
         self._item: pytest.Item | None = None
         self._is_torn_down = False
         """Whether the running test's own fixtures have been, with no error."""
+        self._is_saved = False
+        """Whether its coverage has been saved ahead of the shared fixtures' teardown."""
         self._must_retire = False
         self._order = orders.Run("")
         self._answer: object = None
@@ -87,7 +90,8 @@ class Serving:
             return messages.Finished(*self._reports.conclude(order.test, self._devices), retiring=True)
         self._link.clear_stacks()
         self._link.send(messages.Started(item.location, self._timeouts.at_the_start(item), self._growth.restart()))
-        self._item, self._is_torn_down, began = item, False, Counters.read()
+        self._item, began = item, Counters.read()
+        self._is_torn_down = self._is_saved = False
         item.stash[CHAIN] = order.chain
         try:
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=self._items.get(order.then or ""))
@@ -144,6 +148,9 @@ class Serving:
     def tearing_down(self, fixture: Verdict | None) -> None:
         is_decided = fixture and self._is_torn_down and not self._guard.pending
         verdict = self._reports.so_far(self._devices) if is_decided else None
+        if verdict and not self._is_saved:  # The verdict will outlive a crash from now on, and so must its lines.
+            recording.go_on_to(f"the teardown after {verdict.id}")
+            self._is_saved = True
         self._link.send(messages.TearingDown(fixture, verdict, self._reports.cause))
 
     def failed(self, fixture: Verdict) -> None:
