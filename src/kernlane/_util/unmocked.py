@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import gc
     import json
-    import marshal
     import os
     import pickle
     import time
 else:
-    gc, json, marshal, os, pickle, time = (
-        SimpleNamespace(**vars(import_module(name))) for name in ("gc", "json", "marshal", "os", "pickle", "time")
+    gc, json, os, pickle, time = (
+        SimpleNamespace(**vars(import_module(name))) for name in ("gc", "json", "os", "pickle", "time")
     )
 
-__all__ = ["gc", "json", "marshal", "os", "pickle", "read", "time", "write"]
+__all__ = ["gc", "json", "os", "pickle", "read", "time", "write"]
 
 
 def read(path: str) -> bytes:

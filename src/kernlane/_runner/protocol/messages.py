@@ -11,7 +11,7 @@ from kernlane._model.causes import Cause
 from kernlane._model.results import Verdict
 from kernlane._plugin.selection.groups import Group
 from kernlane._runner.protocol.cost import Cost
-from kernlane._util.unmocked import marshal
+from kernlane._util.unmocked import pickle
 
 Location = tuple[str, int | None, str]
 
@@ -112,12 +112,11 @@ class Reported(Struct, frozen=True):
 
     @classmethod
     def of(cls, data: dict[str, Any], failure: str) -> "Reported":
-        """`data` has only built-in types."""
-        return cls(marshal.dumps(data), failure)
+        return cls(pickle.dumps(data), failure)
 
     @property
     def data(self) -> dict[str, Any]:
-        data: dict[str, Any] = marshal.loads(self.packed)
+        data: dict[str, Any] = pickle.loads(self.packed)
         return data
 
 
