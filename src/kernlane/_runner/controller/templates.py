@@ -149,9 +149,8 @@ class Templates:
         if not modules:
             return None
         log.info("preloading %s for %s", ", ".join(modules), _describe(worker.view))
-        self._preloaders[worker.view] = self._spawn(
-            structs.replace(wanted, number=next(self._numbers)), worker.view, now
-        )
+        setup = structs.replace(wanted, number=next(self._numbers))
+        self._preloaders[worker.view] = self._spawn(setup, worker.view, now)
         return self._preloaders[worker.view]
 
     def _spawn_a_reporter(self, now: float) -> None:

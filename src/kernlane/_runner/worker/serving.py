@@ -70,14 +70,13 @@ class Serving:
         session, order = self._session, self._link.receive()
         while isinstance(order, orders.Run):
             finished = self._run(order)
-            reason = session.shouldfail or session.shouldstop
-            goes_on = self._following and not (reason or finished.retiring)  # Then it goes with the next `Started`.
-            (self._link.hold if goes_on else self._link.send)(
-                structs.replace(finished, retiring=True) if reason else finished
-            )
-            if reason:
+            if reason := session.shouldfail or session.shouldstop:
+                self._link.send(structs.replace(finished, retiring=True))
                 self._ending.stop(ExitCode.TESTS_FAILED if session.shouldfail else ExitCode.INTERRUPTED, str(reason))
-            if reason or finished.retiring:
+                break
+            goes_on = self._following and not finished.retiring  # Then it goes with the next `Started`.
+            (self._link.hold if goes_on else self._link.send)(finished)
+            if finished.retiring:
                 break
             order = self._answer if isinstance(self._answer, orders.Run) else self._link.receive()
 
