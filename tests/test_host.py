@@ -3,9 +3,15 @@ from dataclasses import replace
 
 import pytest
 
+from kernlane._commands.build import Built
+from kernlane._commands.run.child_env import environment_for
+from kernlane._config.settings import Project, Settings
 from kernlane._devices.device import Device
+from kernlane._model.request import RunRequest
+from kernlane._model.targets import parse_target
 from kernlane._model.units import GIB
 from kernlane._os import host
+from kernlane._plan import Plan
 from kernlane._runner.controller.max_workers import default_workers
 
 GPU = Device("cuda", "0", "GPU-0", "test", 80 * GIB, GIB)
@@ -48,6 +54,18 @@ def test_torch_asks_for_huge_pages_only_where_that_gets_them(tmp_path, mode, env
         (folder := tmp_path / "sys/kernel/mm/transparent_hugepage").mkdir(parents=True)
         (folder / "enabled").write_text(f"{mode}\n")
     assert host.huge_page_environment(env, tmp_path) == added
+
+
+@pytest.mark.parametrize(
+    ("side", "targets", "asks"),
+    [(None, [], True), ("base", [], False), (None, ["sm_80"], False)],
+    ids=["run", "bench", "compile-only"],
+)
+def test_only_a_run_of_real_tests_asks_for_them(tmp_path, monkeypatch, side, targets, asks):
+    monkeypatch.setattr(host, "huge_page_environment", lambda _: {"ASKS": "1"})
+    request = RunRequest(compile_only=tuple(map(parse_target, targets)))
+    plan = Plan(Project(tmp_path, Settings()), request, tmp_path, (), (), (), side=side)
+    assert ("ASKS" in environment_for(plan, Built())) == asks
 
 
 def test_memory_is_the_least_of_the_limits(tmp_path):

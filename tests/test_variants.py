@@ -282,7 +282,7 @@ def test_the_backend_is_asked_and_an_edit_refreshes_the_environment(offline, mon
     write_wheel(offline.root.parent / "wheels", "backend", 1, files={"mesonpy.py": hook})
     offline.configure("build-system = {requires = ['backend'], build-backend = 'mesonpy'}")
     offline.configure("tool.kernlane.environment.project = true")
-    show = [shared_python(project_at(offline.root)), "-c", "import marker; print(marker.VERSION)"]
+    show = [shared_python(project_at(offline.root)), "-B", "-c", "import marker; print(marker.VERSION)"]
     assert subprocess.check_output(show, text=True) == "1\n"
     offline.write({"pyproject.toml": "tool.kernlane.environment.project = true"})
     for version in (2, 1):
