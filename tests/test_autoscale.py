@@ -8,7 +8,7 @@ import pytest
 from kernlane._devices.device import Device
 from kernlane._runner.protocol.cost import Cost, Counters
 from kernlane._runner.scheduler.autoscale import Autoscale
-from kernlane._runner.scheduler.backlog import Job
+from kernlane._runner.scheduler.backlog import Backlog, Job
 from kernlane._runner.scheduler.decisions import Assign, Retire, Start
 from kernlane._runner.scheduler.scheduler import Scheduler
 
@@ -109,6 +109,16 @@ def test_with_no_history_a_few_quick_tests_do_not_stand_for_all():
     starts, _ = simulate(300, expected=0, actual=[0.01] * 5 + [6] * 295)
     all_slow, _ = simulate(300, expected=0, actual=6)
     assert starts[15] < all_slow[15] + 0.5
+
+
+def test_with_no_history_a_run_of_quick_tests_sends_no_worker_away_while_most_are_to_come():
+    autoscale = Autoscale(start_up=0.5, has_contexts=True)
+    (backlog := Backlog(16)).add(Job(str(number)) for number in range(20))
+    leaves = []
+    for _ in range(30):
+        autoscale.finished(0, Job("quick"), Cost(0.001, 0.001), 16, 1.0)
+        leaves.append(autoscale.has_one_too_many([1.0] * 15, backlog, 1.0))
+    assert leaves == [False] * 21 + [True] * 9
 
 
 def test_the_quick_tests_are_not_left_to_workers_that_are_deep_in_slow_ones():

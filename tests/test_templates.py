@@ -15,6 +15,7 @@ from kernlane._runner.controller import events
 from kernlane._runner.controller.dispatcher import TEARDOWN_SECONDS, Resources
 from kernlane._runner.protocol import messages, orders
 from kernlane._state.collection import LastCollection, read_collection, store_collection
+from kernlane._state.history import HistoryEntry
 from pretend_run import CPU, GPU, REPORTER, PretendRun, listing
 
 UNFORKABLE = messages.Unforkable("importing a.py starts CUDA", ("a.py",))
@@ -137,6 +138,29 @@ def test_an_error_beside_early_workers_has_the_tests_collected_again_alone():
         run.exit(worker)
     run.hear(run.workers[2], messages.Uncollected(error), messages.Ready())
     assert (run.verdicts, len(run.workers), run.stops) == ({"a.py": error}, 3, [])
+
+
+def test_libraries_are_preloaded_for_that_second_listing_while_the_early_workers_leave():
+    run = PretendRun(collect="each", resources=TWO_EARLY)
+    error, ready = Verdict("a.py", Outcome.ERROR), messages.Ready(listing("b"), preloadable=("torch",))
+    run.hear(run.workers[0], messages.Uncollected(error), ready)
+    [preloader] = run.spawned(orders.Preloader)
+    run.hear(preloader.setup.number, messages.Ready())
+    for worker in run.workers:
+        assert len(run.workers) == 2
+        run.exit(worker)
+    assert run.spawned()[2].parent == preloader.setup.number
+
+
+@pytest.mark.parametrize(("seconds", "at_once"), [(None, 4), (1.0, 1)], ids=["no history", "a history"])
+def test_early_workers_take_turns_for_their_contexts_only_where_the_caches_may_be_warm(seconds, at_once):
+    tests = listing(*"abcdefgh")
+    past = {test.id: HistoryEntry(seconds, 0) for test in tests if seconds}
+    run = PretendRun(4, [GPU], resources=Resources(early_workers=lambda: 4), past=past, collect="each")
+    for worker in run.workers[1:]:
+        run.hear(worker, messages.Ready())
+    run.collect(tests, run.workers[0])
+    assert sum(bool(run.sent(worker, orders.Run)) for worker in run.workers) == at_once
 
 
 def test_a_test_that_an_early_worker_lacks_gets_another_worker():

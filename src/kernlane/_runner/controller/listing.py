@@ -75,6 +75,8 @@ class Listing:
         if isinstance(lister, Template):
             lister.excused = True
             self._do(Signal(lister.number, signal.SIGKILL))
+        else:
+            self._templates.preloader_for(lister, now)  # It imports none of the suite, so it need not wait to be alone.
 
     def _select(self, lister: Worker | Template, now: float) -> list[Job]:
         jobs = [job for each in self._targets for job in jobs_for(self._listed[each].tests, self._plan, each)]

@@ -102,7 +102,7 @@ class Templates:
         if collector and collector.ready:
             self._fork(worker, collector, now)
         elif self._collects_for_itself(worker.view):
-            preloader = self._preloader(worker, now)
+            preloader = self.preloader_for(worker, now)
             if not preloader or preloader.ready:
                 self._fork(worker, preloader, now)
 
@@ -136,7 +136,7 @@ class Templates:
         log.info("process %d collects for %s", collector.number, _describe(worker.view))
         return collector
 
-    def _preloader(self, worker: Worker, now: float) -> Template | None:
+    def preloader_for(self, worker: Worker, now: float) -> Template | None:
         """With a stand-in, no module is preloaded that might have asked about the GPU by then."""
         modules = self._preloading.modules
         if worker.view.role.standin:

@@ -29,16 +29,18 @@ class _Pace:
     """How this run's tests have compared with their history."""
 
     def __init__(self) -> None:
+        self.tests = 0
         self._expected = self._taken = 0.0
         self._recent: deque[tuple[float, float]] = deque(maxlen=_RECENT_SAMPLES)
 
     @property
     def is_known(self) -> bool:
-        return len(self._recent) >= _FEWEST_SAMPLES
+        return self.tests >= _FEWEST_SAMPLES
 
     def add(self, job: Job, seconds: float) -> None:
         self._expected += (expected := job.seconds + SECONDS_AROUND_A_TEST)
         self._taken += seconds
+        self.tests += 1
         self._recent.append((expected, seconds))
 
     def correct(self, expected: float, tests: int) -> float:
@@ -84,7 +86,12 @@ class Autoscale:
         return cost.seconds - queueing + queueing / max(1, awake) ** 2
 
     def wants_another(self, awake: int, backlog: Backlog, now: float, *, collected: bool) -> bool:
-        """Whether one more worker would save more than it costs. Each waits for the last one's context."""
+        """Whether one more worker would save more than it costs. Each waits for the last one's context.
+
+        With no history, one that has `collected` need not: the caches are likely cold too, and compilers need no turn.
+        """
+        if collected and not _has_history(backlog):
+            return True
         if self.has_contexts and now - self._woke_at < _CONTEXT_SECONDS:
             return False
         shared = (_FIRST_USE_SECONDS + _EXIT_SECONDS * awake) * awake if self.has_contexts else 0.0
@@ -98,8 +105,9 @@ class Autoscale:
         """Whether one should leave now, so that its context is gone by the time that the others finish.
 
         `others_since` is when each got its test. One that is deep in a test can't be counted on for what is left.
+        With no history, the tests so far stand for no more than their own number.
         """
-        known = self.has_contexts and self._pace.is_known
+        known = self.has_contexts and self._pace.is_known and (_has_history(backlog) or self._pace.tests > len(backlog))
         flowing = 1 + sum(now - since < _FLOWING_SECONDS for since in others_since)
         return known and self._left(backlog, flowing) < _EXIT_SECONDS * flowing * (flowing - 1) / 2
 
