@@ -176,9 +176,11 @@ class _Search:
         code = self._frame.f_code
         count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & 4) + bool(code.co_flags & 8)
         passed = names.intersection((*code.co_varnames[:count], *code.co_freevars))
+        is_a_test = len(self._steps) == 1 or code.co_name.startswith("test")  # The project may have decorated it.
+        if is_a_test and any(map(self._evidence.is_a_made_up_fixture, passed)):
+            return True
         if len(self._steps) == 1:
-            has_a_set_up_read = any(other is not code for other, _ in self._evidence.reads.below)
-            return any(map(self._evidence.is_a_made_up_fixture, passed)) or ("self" in passed and has_a_set_up_read)
+            return "self" in passed and any(other is not code for other, _ in self._evidence.reads.below)
         if not (passed or was_called_to_fail or code.co_name.startswith("<")):
             return False
         return _Search(self._steps[:-1], self._evidence, self._steps[-1]).from_the_statement(was_called_to_fail)
