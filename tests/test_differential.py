@@ -8,7 +8,6 @@ import pytest
 
 from generated_suites import Suite
 from harness import PATIENCE
-from warm_command import FORK_THE_RUNNER
 
 SEEDS = range(*map(int, os.environ.get("KERNLANE_SUITES", "20").split(":")))
 WAYS = ([], [], [], ["--collect", "each"], ["--isolate", "file"], ["--isolate", "test"])
@@ -39,7 +38,6 @@ def test_green_only_where_serial_pytest_is(project, seed, record_property):
     project.configure('[tool.pytest.ini_options]\nmarkers = ["xdist_group"]')
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     serial = subprocess.run(command, cwd=project.root, env=project.env, capture_output=True, timeout=PATIENCE)
-    project.env[FORK_THE_RUNNER] = "1"
     codes = exit_codes(project, suite.chance)
     record_property("pytest", serial.returncode)
     record_property("kernlane", sorted(set(codes.values())))

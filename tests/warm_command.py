@@ -1,7 +1,8 @@
 """Runs ``python -m kernlane`` in a fork of a Python that has already imported the command.
 
-The imports are a third of a small run's time, and the suite has about a thousand runs. The fork is a process of its
-own, and everything that it starts, such as pytest, starts afresh, unless `FORK_THE_RUNNER` is in its environment.
+Imports are two thirds of a small run's time, and the suite has over a thousand runs. The fork is a process of its own,
+and so is the runner, which is forked from it unless the run has a build, coverage, a stand-in or no pool.
+`Project.start` starts both afresh.
 """
 
 import gc
@@ -15,10 +16,10 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 
 # What the dynamic loader, Python and Kernlane's `sitecustomize` read as a process starts. A fork can't change these.
-READ_AT_START = re.compile(r"LD_|PYTHON|LC_|LANG|COVERAGE_|KERNLANE_(COVERAGE|IMPORTS|STANDIN)|TESTS_")
-FORK_THE_RUNNER = "TESTS_FORK_THE_RUNNER"
+READ_AT_START = re.compile(r"LD_|PYTHON|LC_|LANG|COVERAGE_|KERNLANE_(COVERAGE|IMPORTS|STANDIN)")
 
 
 def read_at_start(env):
@@ -53,6 +54,7 @@ class WarmCommands:
 
 def _start_server(env):
     ours, theirs = Pipe()
+    env = {"PYTHONHASHSEED": "1", **env}  # What a run with the default seed gives its runner.
     with theirs:
         command = [sys.executable, __file__, str(theirs.fileno())]
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
@@ -76,19 +78,49 @@ def _import_the_command():
 
 
 def _fork_the_runner():
-    """For a test of very many runs, which needs nothing of ``sitecustomize``: it halves their time."""
+    """Has the command call the runner in place of executing it, for a plain run of the pool."""
     runner, processes = map(importlib.import_module, ("kernlane._runner.main", "kernlane._os.processes"))
+    importlib.import_module("kernlane._runner.controller.main")
     for plugin in importlib.import_module("_pytest.config").default_plugins:
         importlib.import_module(f"_pytest.{plugin}")
+    execute, boot = processes._execute, importlib.import_module("kernlane._boot")
+    usual, thresholds = read_at_start(os.environ) | {"PYTHONPATH": boot.python_path(os.environ)}, gc.get_threshold()
 
-    def call(command, env, _output):
+    def is_plain(command, env):
+        if command[:-1] != processes.python_command(runner.__name__) or sys.gettrace():
+            return False
+        plan, maps = runner.load_plan(command[-1]), Path("/proc/self/maps").read_text()
+        return (
+            read_at_start(env) == usual | {"KERNLANE_IMPORTS": env["KERNLANE_IMPORTS"]}
+            and all(Path(folder).is_absolute() for folder in env["PYTHONPATH"].split(os.pathsep))
+            and env.get("KERNLANE_BUILD_DIR") == os.environ.get("KERNLANE_BUILD_DIR")
+            and plan.request.uses_the_pool
+            and not (plan.request.compile_only or "libnvidia" in maps)
+        )
+
+    def call(command, env, output):
+        if not is_plain(command, env):
+            execute(command, env, output)
         for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)
+        _let_go_of_files()
+        gc.set_threshold(*thresholds)
+        os.environ.clear()
         os.environ.update(env)
         del sys.path[0]
+        runpy.run_path(f"{boot.__path__[0]}/sitecustomize.py")
         runner.main(command[-1])
 
     processes._execute = call
+
+
+def _let_go_of_files():
+    """Those that `exec` would close. Their numbers stay taken, since the command's objects may yet close them."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in {int(link.name) for link in Path("/proc/self/fd").iterdir()} - {nothing}:
+        with suppress(OSError):  # The listing's own is closed by now.
+            if not os.get_inheritable(descriptor):
+                os.dup2(nothing, descriptor, inheritable=False)
 
 
 def _serve(line):
@@ -123,7 +155,6 @@ def _become_the_command(args, cwd, env, log):
 if __name__ == "__main__":
     del sys.path[0]
     _import_the_command()
-    if FORK_THE_RUNNER in os.environ:
-        _fork_the_runner()
+    _fork_the_runner()
     gc.freeze()  # Or each fork would copy the pages of every object, as it looks for cycles.
     _become_the_command(*_serve(Connection(int(sys.argv[1]))))
