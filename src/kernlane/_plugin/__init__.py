@@ -4,6 +4,7 @@ pytest loads this module wherever Kernlane is installed, so it declares the mark
 of Kernlane's own folder, and does nothing else. ``kernlane run`` adds the rest through `in_run`. PYTEST_DONT_REWRITE
 """
 
+import os
 import sys
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -28,8 +29,8 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
-    if "kernlane._selection.sizes" not in sys.modules:  # Nothing has used `sample`.
-        return (yield)
+    if "kernlane._selection.sizes" not in sys.modules or os.environ.get("KERNLANE_SIZE") == "full":
+        return (yield)  # `sample` is not in use, or leaves nothing out.
     from kernlane._plugin.selection.sampled import keep_ids
 
     return (yield from keep_ids(metafunc))

@@ -139,7 +139,7 @@ def _statements(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     """With those in loops, branches and the like, but not those in inner functions and classes."""
     for statement in body:
         yield statement
-        if not isinstance(statement, _Function | ast.ClassDef):
+        if hasattr(statement, "body") and not isinstance(statement, _Function | ast.ClassDef):
             for part in ("body", "handlers", "orelse", "finalbody"):
                 yield from _statements(getattr(statement, part, ()))
 

@@ -13,6 +13,8 @@ from kernlane._util.unmocked import pickle
 _LENGTH = struct.Struct("Q")
 _READ_SIZE = 1 << 16
 _ANCILLARY_SIZE = socket.CMSG_SPACE(64)
+_READ, _READ_AT_ONCE = socket.MSG_CMSG_CLOEXEC, socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT
+_SEND_AT_ONCE = socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT
 
 _Out = TypeVar("_Out")
 _In = TypeVar("_In")
@@ -54,7 +56,7 @@ class Channel(Generic[_Out, _In]):
         """Send as much of what is held as the peer has room for, without waiting. Returns whether that was all."""
         try:
             if self._outgoing and not self.ended:
-                del self._outgoing[: self._link.send(self._outgoing, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)]
+                del self._outgoing[: self._link.send(self._outgoing, _SEND_AT_ONCE)]
         except BlockingIOError:
             return False
         except ConnectionError:
@@ -64,14 +66,14 @@ class Channel(Generic[_Out, _In]):
     def receive(self) -> _In | None:
         """Wait for a message. ``None`` means that the peer has gone."""
         while (message := self._parse()) is None and not self.ended:
-            self._read(0)
+            self._read(_READ)
         return message
 
     def arrived(self) -> Iterator[_In]:
         """The messages that have arrived whole. Never waits, so a peer that stops mid-message stalls nobody."""
         more = not self.ended
         while more:
-            more = self._read(socket.MSG_DONTWAIT)
+            more = self._read(_READ_AT_ONCE)
             while (message := self._parse()) is not None:
                 yield message
 
@@ -82,7 +84,7 @@ class Channel(Generic[_Out, _In]):
 
     def _read(self, flags: int) -> bool:
         try:
-            data, ancillary, _, _ = self._link.recvmsg(_READ_SIZE, _ANCILLARY_SIZE, flags | socket.MSG_CMSG_CLOEXEC)
+            data, ancillary, _, _ = self._link.recvmsg(_READ_SIZE, _ANCILLARY_SIZE, flags)
         except BlockingIOError:
             return False
         except ConnectionError:
