@@ -48,7 +48,7 @@ def keys(settings):
 
 
 def fields(*kinds):
-    return {field.name for kind in kinds for field in dataclasses.fields(kind)}
+    return {name for kind in kinds for name in kind.__annotations__}
 
 
 def first_cells(heading):

@@ -1,8 +1,7 @@
 """Where a run's time went, and the advice that follows."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from kernlane._model.results import Outcome, Results, Span, Verdict
 from kernlane._reports.advice import advise

@@ -3,8 +3,10 @@
 import enum
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from msgspec import Struct, structs
 
 from kernlane._model.kernels import KernelSummary
 
@@ -97,9 +99,11 @@ class Recheck:
     message: str
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """What became of one test, of a file that could not be collected, or of a shared fixture's teardown."""
+class Verdict(Struct, frozen=True):
+    """What became of one test, of a file that could not be collected, or of a shared fixture's teardown.
+
+    Each is copied and sent several times, which for a dataclass with so many fields is a tenth of a quick test's cost.
+    """
 
     id: str
     outcome: Outcome
@@ -164,12 +168,13 @@ class Verdict:
     def after(self, attempts: tuple[Attempt, ...]) -> "Verdict":
         """As the verdict of a try that has followed the failed `attempts`."""
         attempts += self.attempts
-        return replace(self, attempts=attempts, flaky=self.flaky or (bool(attempts) and self.outcome.is_success))
+        flaky = self.flaky or (bool(attempts) and self.outcome.is_success)
+        return structs.replace(self, attempts=attempts, flaky=flaky)
 
     def or_worse(self, other: "Verdict") -> "Verdict":
         """Where two runs, or two workers' instances of a fixture, disagree."""
         worst = max(self, other, key=lambda each: (each.outcome.severity, each.flaky))
-        return replace(worst, runs_with=tuple(dict.fromkeys((*self.runs_with, *other.runs_with))))
+        return structs.replace(worst, runs_with=tuple(dict.fromkeys((*self.runs_with, *other.runs_with))))
 
     @property
     def key(self) -> Key:

@@ -5,12 +5,13 @@ pytest charges it to whichever test ends the fixture's scope. A retry or an xfai
 
 import inspect
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import pytest
+from msgspec import structs
 
 from kernlane import _compat
 from kernlane._model.results import TEARDOWN, Outcome, Verdict
@@ -145,7 +146,7 @@ class SharedTeardowns:
             self._charged = error
             report = pytest.TestReport.from_item_and_call(self._tests[-1], call)
             message, place = judge_test([report], ()).message, _place_in(call.excinfo, self._tests[-1].config.rootpath)
-            self.listener.failed(replace(entry, message=message, failed_at=place, output=printed()))
+            self.listener.failed(structs.replace(entry, message=message, failed_at=place, output=printed()))
         if error is not self._charged or not self.listener.takes_errors_over:
             raise error
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import PurePath
 
 import pytest
+from msgspec import structs
 
 from kernlane._model.results import Attempt, Outcome, Span, Verdict
 from kernlane._plugin.compile.judge import compiled_of, kernels_of
@@ -76,7 +76,7 @@ def _judge_a_try(reports: Sequence[pytest.TestReport], devices: Sequence[str]) -
     )
     compiled = compiled_of(_decisive(reports))
     if compiled and not outcome.is_failure:
-        return replace(verdict, outcome=Outcome.COMPILED, **vars(compiled_of(reports[-1]) or compiled))
+        return structs.replace(verdict, outcome=Outcome.COMPILED, **vars(compiled_of(reports[-1]) or compiled))
     return verdict
 
 

@@ -2,7 +2,8 @@
 
 import xml.etree.ElementTree as ET
 from collections import Counter
-from dataclasses import replace
+
+from msgspec import structs
 
 from kernlane._model.errors import ExitCode
 from kernlane._model.results import Key, Outcome, Results, Verdict
@@ -36,7 +37,7 @@ def to_junit(results: Results) -> bytes:
     }
     limit = _limit_for([len(printable(text)) for test in tests for text in (test.message, test.output)])
     for test in tests:
-        _add_case(suite, replace(test, message=clip(test.message, limit), output=clip(test.output, limit)))
+        _add_case(suite, structs.replace(test, message=clip(test.message, limit), output=clip(test.output, limit)))
     return bytes(ET.tostring(root, encoding="utf-8", xml_declaration=True))
 
 

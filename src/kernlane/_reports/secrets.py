@@ -44,6 +44,8 @@ def without_secrets(results: _Report, env: Mapping[str, str]) -> _Report:
             return mask(value) if is_text else value
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return type(value)(**scrub(vars(value), False))
+        if names := getattr(value, "__struct_fields__", None):  # Nox's own environment may lack msgspec.
+            return type(value)(**scrub({name: getattr(value, name) for name in names}, False))
         if type(value) in (tuple, list):
             return type(value)(scrub(entry, is_text) for entry in value)
         if isinstance(value, dict):

@@ -3,8 +3,10 @@
 import errno
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import structs
 
 from kernlane._model.results import Key, Verdict
 from kernlane._os.log import log
@@ -12,7 +14,7 @@ from kernlane._state.results_file import fields_of
 from kernlane._state.stored import convert
 from kernlane._util.unmocked import json, os, time
 
-_DEFAULTS = {each.name: each.default for each in fields(Verdict)}
+_DEFAULTS = {each.name: each.default for each in structs.fields(Verdict)}
 
 
 @dataclass

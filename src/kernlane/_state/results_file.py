@@ -6,6 +6,8 @@ import math
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from kernlane._model.errors import ExitCode, UsageError
 from kernlane._model.flags import Trait, flags_of
 from kernlane._model.request import SIZES, RunRequest
@@ -61,8 +63,9 @@ def results_to_json(results: Results) -> str:
 
 
 def fields_of(verdict: Verdict) -> dict[str, Any]:
-    """Ready for ``json.dumps``. ``dataclasses.asdict`` would copy every value, which a run of many tests feels."""
-    return {**vars(verdict), **{name: tuple(map(vars, vars(verdict)[name])) for name in ("attempts", "rechecks")}}
+    """Ready for ``json.dumps``."""
+    nested = {"attempts": tuple(map(vars, verdict.attempts)), "rechecks": tuple(map(vars, verdict.rechecks))}
+    return structs.asdict(verdict) | nested
 
 
 def as_text(value: object) -> object:

@@ -9,6 +9,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 _T = TypeVar("_T")
 
 
@@ -35,8 +37,6 @@ def read_stored(path: Path, version: int, earlier: Collection[int] = ()) -> dict
 
 def convert(data: object, kind: type[_T]) -> _T:
     """Fields that a later release added are passed over, and those that an earlier one lacked get their defaults."""
-    import msgspec  # Only here, so that a run with no history starts its tests sooner.
-
     try:
         return msgspec.convert(data, kind)
     except (msgspec.ValidationError, UnicodeError) as error:

@@ -5,7 +5,7 @@ import select
 import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import structs
@@ -129,7 +129,7 @@ class Contender:
         worker.peer.assigned.append(Assign(worker.peer.number, Job(own_id), None, 0.0))
         worker.peer.clock.allow(self._limits.start, time.monotonic())
         worker.child.channel.send(orders.Run(own_id))
-        verdict = replace(self._verdict_of(worker), id=test)
+        verdict = structs.replace(self._verdict_of(worker), id=test)
         self.card.add(verdict, times_in(test, verdict.properties))
 
     def _verdict_of(self, worker: _Process) -> Verdict:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from kernlane._commands.command_log import command_log, log_outcome
 from kernlane._commands.merge.coverage import CoverageOptions, MergedCoverage
 from kernlane._commands.merge.kernels import MergedKernels
@@ -65,7 +67,7 @@ def _joined(runs: Runs, lanes: Sequence[Runs]) -> Results:
     worst: dict[Key, Verdict] = {}
     for source, run in runs.items():
         for test in run.tests:
-            test = replace(
+            test = structs.replace(
                 test, spans=tuple(span._replace(worker=f"{source.name} {span.worker}") for span in test.spans)
             )
             worst[test.key] = worst[test.key].or_worse(test) if test.key in worst else test

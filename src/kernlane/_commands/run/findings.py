@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+
+from msgspec import structs
 
 from kernlane._commands.run.origin import command_for
 from kernlane._model.ctest import is_ctest
@@ -17,7 +18,7 @@ def annotated(tests: Iterable[Verdict], account: JournalState, plan: Plan, began
     """Says why each ran, and how to reproduce a failure. Spans are counted from `began`, by ``time.monotonic``."""
     rootdir = plan.project.root / account.rootdir
     return tuple(
-        replace(
+        structs.replace(
             test,
             spans=tuple(span.after(began) for span in test.spans),
             why=account.chosen.get(test.id, ""),
@@ -36,7 +37,7 @@ def _unless_hung(test: Verdict, plan: Plan) -> Verdict:
     if not is_overdue:
         return test
     headline, gap, rest = test.message.partition("\n")
-    return replace(
+    return structs.replace(
         test, cut_off=False, message=f"{headline}. It may hang: it ran for {test.seconds:.0f} s, and {why}{gap}{rest}"
     )
 

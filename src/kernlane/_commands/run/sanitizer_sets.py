@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
+from msgspec import structs
+
 from kernlane._model.errors import ExitCode
 from kernlane._model.results import Key, Outcome, Results, Verdict
 from kernlane._model.sanitizers import compatible_sets
@@ -39,7 +41,7 @@ class SanitizerSets:
             return results
         unfinished = f"the run ended before it came to {', '.join(left)}"
         tests = (
-            replace(test, outcome=Outcome.NOT_RUN, message=unfinished) if test.outcome.is_success else test
+            structs.replace(test, outcome=Outcome.NOT_RUN, message=unfinished) if test.outcome.is_success else test
             for test in results.tests
         )
         return replace(results, tests=tuple(tests))
@@ -67,6 +69,6 @@ def _of_both(first: Verdict, second: Verdict) -> Verdict:
     message = (
         "\n\n".join(dict.fromkeys((worse.message, first.message, second.message))) if both_failed else worse.message
     )
-    return replace(
+    return structs.replace(
         worse, message=message, seconds=round(first.seconds + second.seconds, 4), spans=(*first.spans, *second.spans)
     )

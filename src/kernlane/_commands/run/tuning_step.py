@@ -2,7 +2,8 @@
 
 import importlib.metadata
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+
+from msgspec import structs
 
 from kernlane._jits.libraries import JITS
 from kernlane._model.results import Outcome, Verdict
@@ -36,5 +37,5 @@ class TuningStep:
             choices = unfinished.get(test.id) if test.outcome in (Outcome.CRASHED, Outcome.TIMEOUT) else None
             if choices and (configs := choices.names):
                 text = describe_blame(Blame("The test had these configurations", configs), self._plan.request.autotune)
-                test = replace(test, configs=configs, message=f"{test.message}\n\n{text}")
+                test = structs.replace(test, configs=configs, message=f"{test.message}\n\n{text}")
             yield test

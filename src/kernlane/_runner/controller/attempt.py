@@ -1,6 +1,8 @@
 """One run of one test, as the controller sees it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec import structs
 
 from kernlane._model.results import Span, Verdict
 from kernlane._runner.controller.host_use import HostUse
@@ -77,7 +79,7 @@ class Attempt:
         spans += [("waiting", start - self.waited, start)] if self.waited else []
         spans += [("holding", start, end)] if verdict.devices and not self.job.need.deferred else []
         host = self.host.figures(verdict)
-        return replace(
+        return structs.replace(
             verdict,
             spans=tuple(Span(*span, worker) for span in dict.fromkeys(spans)),
             target=self.job.key.target,

@@ -2,7 +2,8 @@
 
 import signal
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec import structs
 
 from kernlane._devices.backends import backend_of
 from kernlane._model.targets import Target
@@ -63,7 +64,7 @@ class Listing:
 
     def record_errors(self, lister: Worker | Template) -> None:
         for verdict in lister.uncollected:
-            self._do(Record(replace(verdict, target=str(lister.target) if lister.target else None)))
+            self._do(Record(structs.replace(verdict, target=str(lister.target) if lister.target else None)))
         self._templates.tell_the_reporter(orders.ReplayCollection(lister.transcript))
 
     def _start_again_alone(self, lister: Worker | Template, now: float) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from kernlane._devices.device import Need
 from kernlane._jits.warm_cache import WarmCache
 from kernlane._model.results import Span, Verdict
@@ -108,7 +110,7 @@ class PrecompilePass(Pass):
         if verdict.kernels_under_lease and verdict.id in self._warm:
             self._cache.forget(verdict.id)
         span = self._spans.pop(verdict.id, None)
-        return replace(verdict, spans=(span, *verdict.spans)) if span else verdict
+        return structs.replace(verdict, spans=(span, *verdict.spans)) if span else verdict
 
     def _hand_over(self, jobs: Sequence[Job]) -> None:
         ready = [job for job in jobs if not (job.group or job.need.capability)]

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from kernlane._model.ctest import is_ctest
 from kernlane._model.results import ALONE, IN_ORDER, Key, Outcome, Recheck, Verdict, function_of
 from kernlane._runner.scheduler.backlog import Job
@@ -66,7 +68,7 @@ class Rechecks:
         if not self._most or not (company := self._company.pop(job.key, None)):
             return verdict
         if verdict.flaky and company.remedy and not job.ordered:  # Or else it may have passed for lack of its order.
-            return replace(verdict, fails_only_in_parallel=True, remedy=company.remedy)
+            return structs.replace(verdict, fails_only_in_parallel=True, remedy=company.remedy)
         if verdict.outcome.is_failure and not job.need.target:
             self._failures.append(_Failure(job, verdict, company))
         return verdict
@@ -93,10 +95,10 @@ class Rechecks:
             return None
         how, failure = self._running
         rechecks = (*failure.verdict.rechecks, Recheck(how, verdict.outcome, verdict.headline))
-        amended = replace(failure.verdict, rechecks=rechecks)
+        amended = structs.replace(failure.verdict, rechecks=rechecks)
         if verdict.outcome.is_success:
             remedy = failure.company.remedy if how == ALONE else "--isolate file"
-            return replace(amended, fails_only_in_parallel=True, remedy=remedy)
+            return structs.replace(amended, fails_only_in_parallel=True, remedy=remedy)
         if how == ALONE and verdict.outcome is not Outcome.TIMEOUT:
             self._due.append((IN_ORDER, replace(failure, verdict=amended)))
         return amended

@@ -4,6 +4,8 @@ import enum
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from kernlane._model.causes import Cause
 from kernlane._model.results import Attempt, Key, Verdict
 from kernlane._runner.scheduler.backlog import Job
@@ -101,11 +103,11 @@ class RetryPolicy:
         """Only a try that succeeds clears a failure. All other tries are the verdict's attempts."""
         *earlier, last = tries = self._tries[key]
         if not earlier:
-            return replace(last, reran_alone=True) if key in self._given_room else last
+            return structs.replace(last, reran_alone=True) if key in self._given_room else last
         standing = last if last.outcome.is_success else self._failures.get(key, last)
         others = (each for each in tries if each is not standing)
         attempts = [attempt for each in others for attempt in (*each.attempts, Attempt(each.outcome, each.message))]
-        return replace(
+        return structs.replace(
             standing,
             attempts=(*attempts, *standing.attempts),
             flaky=standing.flaky or (bool(self._retried[key]) and standing.outcome.is_success),

@@ -4,6 +4,8 @@ import signal
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from kernlane._devices.backends import backend_of
 from kernlane._devices.device import Device, Need
 from kernlane._model.causes import Cause, cause_of_abort
@@ -116,7 +118,7 @@ class TestPass(Pass):
         self._conclude(worker, finished.verdict, finished.cause, now)
 
     def fixture_failed(self, worker: Worker, failure: messages.FixtureFailed) -> None:
-        fixture = replace(failure.fixture, target=worker.first.key.target)
+        fixture = structs.replace(failure.fixture, target=worker.first.key.target)
         log.info("%s failed in worker %s", fixture.key, worker.name)
         self._do(Record(fixture))
         self._replay(orders.ReplayFixture(fixture))
@@ -126,7 +128,7 @@ class TestPass(Pass):
     def died(self, worker: Worker, report: CrashReport, now: float) -> None:
         blamed, worker.teardown = worker.teardown, None
         if blamed and blamed.fixture:
-            fixture = replace(
+            fixture = structs.replace(
                 blamed.fixture, outcome=report.outcome, message=report.explain("Tearing this down, the worker")
             )
             self.fixture_failed(worker, messages.FixtureFailed(fixture, spoils_the_test=not blamed.test))
@@ -228,7 +230,7 @@ class TestPass(Pass):
 
     def _record(self, verdict: Verdict) -> None:
         if verdict.outcome.is_failure:
-            verdict = replace(verdict, runs_with=tuple(job.id for job in self._reruns.chain_of(verdict.key)))
+            verdict = structs.replace(verdict, runs_with=tuple(job.id for job in self._reruns.chain_of(verdict.key)))
         self._reruns.concluded(verdict)
         self._do(Record(self.amend(verdict)))
 

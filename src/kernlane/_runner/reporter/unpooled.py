@@ -8,9 +8,9 @@ import time
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from kernlane import _compat
 from kernlane._devices.confinement import confine_to
@@ -165,7 +165,7 @@ class Unpooled:
                 span._replace(kind="holding") for span in verdict.spans if span.kind == "running" and verdict.devices
             ]
             spans = tuple(span._replace(worker=worker) for span in (*verdict.spans, *held))
-            self._journal.verdict(replace(verdict, wait_seconds=round(self._waited, 4), spans=spans))
+            self._journal.verdict(structs.replace(verdict, wait_seconds=round(self._waited, 4), spans=spans))
             self._waited = 0.0
 
     @pytest.hookimpl(optionalhook=True)
