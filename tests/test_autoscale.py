@@ -111,7 +111,7 @@ def test_with_no_history_a_few_quick_tests_do_not_stand_for_all():
     assert starts[15] < all_slow[15] + 0.5
 
 
-def test_with_no_history_a_run_of_quick_tests_sends_no_worker_away_while_most_are_to_come():
+def test_a_run_of_quick_tests_sends_no_worker_away_while_most_are_to_come():
     autoscale = Autoscale(start_up=0.5, has_contexts=True)
     (backlog := Backlog(16)).add(Job(str(number)) for number in range(20))
     leaves = []

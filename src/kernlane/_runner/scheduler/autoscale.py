@@ -105,9 +105,9 @@ class Autoscale:
         """Whether one should leave now, so that its context is gone by the time that the others finish.
 
         `others_since` is when each got its test. One that is deep in a test can't be counted on for what is left.
-        With no history, the tests so far stand for no more than their own number.
+        None leaves in the first half, since a few quick tests say little of the rest, and a new context is dear.
         """
-        known = self.has_contexts and self._pace.is_known and (_has_history(backlog) or self._pace.tests > len(backlog))
+        known = self.has_contexts and self._pace.is_known and self._pace.tests > len(backlog)
         flowing = 1 + sum(now - since < _FLOWING_SECONDS for since in others_since)
         return known and self._left(backlog, flowing) < _EXIT_SECONDS * flowing * (flowing - 1) / 2
 
