@@ -1,7 +1,7 @@
 """Which devices have room for a need, beside this run's workers and other runs, and what the run queues for. Pure."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kernlane._devices.claims import Claim, State, admits, claim_for, in_the_way, least_used
@@ -34,7 +34,8 @@ class Placement:
 
     def queue_for(self, job: Job, since: float) -> None:
         """One that parks queues for all that it will need, since that is what decides whether it may start."""
-        claim = claim_for(self._pin_of(self._least_used(job.need), job.need), job.need, since)
+        devices = self._least_used(job.need, self._claims_with(self._workers.values()))
+        claim = claim_for(self._pin_of(devices, job.need), job.need, since)
         self.waiter = Waiter(job.need, replace(claim, state=State.WAITING, label=job.id))
 
     def queue(self) -> list[Claim]:
@@ -44,8 +45,10 @@ class Placement:
     def is_in_service(self, worker: WorkerState) -> bool:
         return all(device in self.devices for device in worker.pin)
 
-    def admits(self, worker: WorkerState, need: Need) -> bool:
-        return self._has_room(worker.pin, need, worker)
+    def admitted(self, worker: WorkerState, needs: Collection[Need]) -> set[Need]:
+        """Those for which its devices have room. A suite has dozens, and a worker is waiting for the answer."""
+        others = self._claims_with(other for other in self._workers.values() if other is not worker) if needs else []
+        return {need for need in needs if self._has_room(worker.pin, need, others, worker.kept)}
 
     def grants(self, worker: WorkerState, request: Claim) -> bool:
         """Whether a parked worker may have its devices."""
@@ -56,7 +59,8 @@ class Placement:
         """The devices for a new worker, if any have room."""
         if need.target:
             return ()
-        free = [device for device in self._least_used(need) if self._has_room((device,), need)]
+        claims = self._claims_with(self._workers.values())
+        free = [device for device in self._least_used(need, claims) if self._has_room((device,), need, claims)]
         return self._pin_of(free, need) if len(free) >= need.count or not self.devices else None
 
     def in_the_way(self, device: Device) -> list[WorkerState]:
@@ -68,10 +72,9 @@ class Placement:
         staying = (w for w in self._workers.values() if w.phase is not Phase.LEAVING and w not in idle)
         return idle[: in_the_way(device, [worker.claim() for worker in idle], self._claims_with(staying))]
 
-    def _has_room(self, pin: Pin, need: Need, worker: WorkerState | None = None) -> bool:
+    def _has_room(self, pin: Pin, need: Need, others: Sequence[Claim], kept: int = 0) -> bool:
         since = self.waiter.claim.since if self.waiter and self.waiter.need == need else math.inf
-        request = claim_for(pin, need, since, worker.kept if worker else 0)
-        others = self._claims_with(other for other in self._workers.values() if other is not worker)
+        request = claim_for(pin, need, since, kept)
         return all(admits(device, request, others) for device in pin)
 
     def _claims_with(self, workers: Iterable[WorkerState]) -> list[Claim]:
@@ -80,5 +83,5 @@ class Placement:
     def _pin_of(self, devices: list[Device], need: Need) -> Pin:
         return tuple(device for device in self.devices if device in devices[: need.count])
 
-    def _least_used(self, need: Need) -> list[Device]:
-        return least_used(list(filter(need.fits, self.devices)), self._claims_with(self._workers.values()))
+    def _least_used(self, need: Need, claims: Sequence[Claim]) -> list[Device]:
+        return least_used(list(filter(need.fits, self.devices)), claims)

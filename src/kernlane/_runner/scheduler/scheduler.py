@@ -150,8 +150,9 @@ class Scheduler:
         if not (job := self._rest_of_group(worker)) and not self._is_unwanted(worker):
             needs = self._servable(worker)
             job = self._choose(needs, worker) if needs == self._current_needs() else None
-        is_the_same = job and job.need == worker.holding and not job.need.deferred
-        return self._assign(worker, job) if job and is_the_same and self._placement.admits(worker, job.need) else None
+        if not job or job.need != worker.holding or job.need.deferred:
+            return None
+        return self._assign(worker, job) if self._placement.admitted(worker, [job.need]) else None
 
     def _grants(self) -> Iterator[Grant]:
         resuming = [worker for worker in self._workers.values() if worker.resuming_since is not None]
@@ -169,7 +170,7 @@ class Scheduler:
             job = job if asking or self._may_resume(worker, job) else None
         elif not self._is_unwanted(worker):
             needs = self._worth_a_worker(self._servable(worker), worker)
-            job = self._choose({need for need in needs if self._placement.admits(worker, need)}, worker)
+            job = self._choose(self._placement.admitted(worker, needs), worker)
         if job:
             return [self._assign(worker, job)]
         if asking:
@@ -178,7 +179,7 @@ class Scheduler:
         return []
 
     def _may_resume(self, worker: WorkerState, job: Job) -> bool:
-        return self._placement.admits(worker, job.need) and self.packing.admits(worker)(job.demand)
+        return bool(self._placement.admitted(worker, [job.need])) and self.packing.admits(worker)(job.demand)
 
     def _start_worker(self) -> list[Decision]:
         self._update_waiter()
@@ -223,7 +224,9 @@ class Scheduler:
             return needs
         if self.autoscale.wants_another(len(awake), self._backlog, self._clock, collected=bool(worker)):
             return needs
-        return needs.difference(*map(self._servable, awake))
+        for other in awake:
+            needs = needs and needs - self._servable(other)
+        return needs
 
     def _is_unwanted(self, worker: WorkerState) -> bool:
         if self.autoscale and not self.expects_more and worker in (awake := self._awake()):
@@ -271,13 +274,11 @@ class Scheduler:
         free = [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]
         if placement.waiter or not (free or self._has_room()):
             return
-
-        def is_served(need: Need) -> bool:
-            return any(need in self._servable(worker) and placement.admits(worker, need) for worker in free)
-
-        needs = {need for need in self._current_needs() if not need.target}
-        job = None if all(map(is_served, needs)) else self._choose(needs, None, could_start)
-        if not job or (isinstance(job, Collect) and job.early) or is_served(job.need):
+        needs = unserved = {need for need in self._current_needs() if not need.target}
+        for worker in free:
+            unserved = unserved and unserved - placement.admitted(worker, unserved & self._servable(worker))
+        job = self._choose(needs, None, could_start) if unserved else None
+        if not job or (isinstance(job, Collect) and job.early) or job.need not in unserved:
             return
         if placement.free_pin(job.need) is None:
             placement.queue_for(job, self._tick())
