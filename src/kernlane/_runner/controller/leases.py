@@ -56,7 +56,7 @@ class Leases:
             self._queue_place = None
 
     def order_a_sample(self) -> None:
-        """A thread takes it, since NVML queues for the driver's lock behind every worker, often for 30 ms."""
+        """A thread takes it, since NVML queues for the driver's lock behind the workers."""
         if self._meter.has_gauges and not self._sampling and time.monotonic() - self.sample.at > _SAMPLE_SECONDS:
             self._sampling = self._sampler.submit(self._meter.sample)
 
