@@ -1,13 +1,18 @@
 """Which devices have room for a need, beside this run's workers and other runs, and what the run queues for. Pure."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 
 from kernlane._devices.claims import Claim, State, admits, claim_for, in_the_way, least_used
 from kernlane._devices.device import Device, Need, Pin
 from kernlane._runner.scheduler.backlog import Job
 from kernlane._runner.scheduler.worker_state import Phase, WorkerState
+
+_kind_of = attrgetter(*(each.name for each in fields(Need) if each.name != "memory"))
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,22 @@ class Placement:
         return all(device in self.devices for device in worker.pin)
 
     def admitted(self, worker: WorkerState, needs: Collection[Need]) -> set[Need]:
-        """Those for which its devices have room. A suite has dozens, and a worker is waiting for the answer."""
+        """Those for which its devices have room."""
         others = self._claims_with(other for other in self._workers.values() if other is not worker) if needs else []
-        return {need for need in needs if self._has_room(worker.pin, need, others, worker.kept)}
+        return self._those(needs, lambda need: self._has_room(worker.pin, need, others, worker.kept))
+
+    def placeable(self, needs: Collection[Need]) -> set[Need]:
+        """Those that have a `free_pin`."""
+        return self._those(needs, lambda need: self.free_pin(need) is not None)
+
+    def _those(self, needs: Collection[Need], has_room: Callable[[Need], bool]) -> set[Need]:
+        """A suite has up to a hundred that differ only in memory, and workers wait meanwhile. So few are tried."""
+        kinds: dict[object, list[Need]] = defaultdict(list)
+        awaited = self.waiter.need if self.waiter else None  # It has the right of way, which a smaller one lacks.
+        for need in sorted(needs, key=lambda need: need.memory):
+            kinds[need == awaited or _kind_of(need)].append(need)
+        fitting = (each[: bisect(each, False, key=lambda need: not has_room(need))] for each in kinds.values())
+        return set[Need]().union(*fitting)
 
     def grants(self, worker: WorkerState, request: Claim) -> bool:
         """Whether a parked worker may have its devices."""

@@ -191,13 +191,8 @@ class Scheduler:
         return [Start(worker.id, pin, self._assign(worker, job))]
 
     def _job_for_new_worker(self) -> tuple[Job, Pin] | None:
-        pins = {
-            need: pin
-            for need in self._worth_a_worker(self._current_needs(), None)
-            if (pin := self._placement.free_pin(need)) is not None
-        }
-        job = self._choose(set(pins), None)
-        return (job, pins[job.need]) if job else None
+        job = self._choose(self._placement.placeable(self._worth_a_worker(self._current_needs(), None)), None)
+        return (job, self._placement.free_pin(job.need) or ()) if job else None
 
     def _assign(self, worker: WorkerState, job: Job) -> Assign:
         self._backlog.take(job)
