@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from kernlane._devices.claims import Claim
-from kernlane._devices.device import Device, Need, Pin, why_never
+from kernlane._devices.device import Device, Need, why_never
 from kernlane._runner.protocol.cost import Cost
 from kernlane._runner.scheduler.autoscale import Autoscale
 from kernlane._runner.scheduler.backlog import Backlog, Collect, Fits, Job
@@ -183,16 +183,16 @@ class Scheduler:
 
     def _start_worker(self) -> list[Decision]:
         self._update_waiter()
-        if not (placed := self._job_for_new_worker()):
+        if not (job := self._job_for_new_worker()):
             return []
-        job, pin = placed
+        pin = self._placement.free_pin(job.need)
+        assert pin is not None
         worker = WorkerState(next(self._numbers), pin, job.need.capability, job.need.target)
         self._workers[worker.id] = worker
         return [Start(worker.id, pin, self._assign(worker, job))]
 
-    def _job_for_new_worker(self) -> tuple[Job, Pin] | None:
-        job = self._choose(self._placement.placeable(self._worth_a_worker(self._current_needs(), None)), None)
-        return (job, self._placement.free_pin(job.need) or ()) if job else None
+    def _job_for_new_worker(self) -> Job | None:
+        return self._choose(self._placement.placeable(self._worth_a_worker(self._current_needs(), None)), None)
 
     def _assign(self, worker: WorkerState, job: Job) -> Assign:
         self._backlog.take(job)
@@ -220,7 +220,8 @@ class Scheduler:
         if self.autoscale.wants_another(len(awake), self._backlog, self._clock, collected=bool(worker)):
             return needs
         for other in awake:
-            needs = needs and needs - self._servable(other)
+            if not (needs := needs - self._servable(other)):
+                break
         return needs
 
     def _is_unwanted(self, worker: WorkerState) -> bool:
@@ -269,10 +270,13 @@ class Scheduler:
         free = [*self._in(Phase.ASKING), *self._in(Phase.IDLE)]
         if placement.waiter or not (free or self._has_room()):
             return
-        needs = unserved = {need for need in self._current_needs() if not need.target}
+        needs = {need for need in self._current_needs() if not need.target}
+        unserved = set(needs)
         for worker in free:
-            unserved = unserved and unserved - placement.admitted(worker, unserved & self._servable(worker))
-        job = self._choose(needs, None, could_start) if unserved else None
+            unserved -= placement.admitted(worker, unserved & self._servable(worker))
+            if not unserved:
+                return
+        job = self._choose(needs, None, could_start)
         if not job or (isinstance(job, Collect) and job.early) or job.need not in unserved:
             return
         if placement.free_pin(job.need) is None:
