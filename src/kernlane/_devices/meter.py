@@ -34,6 +34,8 @@ _NO_SAMPLE = Sample()
 class Meter:
     def __init__(self, devices: Sequence[Device]) -> None:
         self._gauges = {device: gauge for device in devices if (gauge := backend_of(device).gauge(device))}
+        self._unleased = {device: gauge for device, gauge in self._gauges.items() if device.key == device.selector}
+        """Inside a lease, its holder has counted what is foreign."""
         self._foreign: dict[str, int] = {}
         self._blocked_since: dict[Device, float] = {}
 
@@ -46,9 +48,7 @@ class Meter:
         A `recent` sample spares a reading if it shows nothing new. Any excess in it may have been freed since.
         """
         found = []
-        for device, gauge in self._gauges.items():
-            if device.key != device.selector:
-                continue  # Inside a lease, whose holder has counted them.
+        for device, gauge in self._unleased.items():
             held = [claim for claim in claims if device.key in claim.devices and not claim.queued]
             claimed = sum(claim.memory for claim in held)
             known = self._foreign.get(device.key, _last_published(device, held))
@@ -88,7 +88,7 @@ class Meter:
                 except (ProcessLookupError, PermissionError):
                     log_once(f"no test is charged for GPU process {pid}, which has ended or is in another container")
             peaks |= sessions
-        return Sample(began, peaks, {device: gauge.used() for device, gauge in self._gauges.items()})
+        return Sample(began, peaks, {device: gauge.used() for device, gauge in self._unleased.items()})
 
 
 def _last_published(device: Device, held: Sequence[Claim]) -> int:
