@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+from typing import get_type_hints
 
 import pytest
 import yaml
@@ -48,7 +49,7 @@ def keys(settings):
 
 
 def fields(*kinds):
-    return {name for kind in kinds for name in kind.__annotations__}
+    return {name for kind in kinds for name in get_type_hints(kind)}
 
 
 def first_cells(heading):

@@ -116,11 +116,11 @@ def _fork_the_runner():
 
 def _let_go_of_files():
     """Those that `exec` would close. Their numbers stay taken, since the command's objects may yet close them."""
+    files = list(importlib.import_module("kernlane._runner.template.inheritance").open_files())
     nothing = os.open(os.devnull, os.O_RDWR)
-    for descriptor in {int(link.name) for link in Path("/proc/self/fd").iterdir()} - {nothing}:
-        with suppress(OSError):  # The listing's own is closed by now.
-            if not os.get_inheritable(descriptor):
-                os.dup2(nothing, descriptor, inheritable=False)
+    for descriptor, _ in files:
+        if not os.get_inheritable(descriptor):
+            os.dup2(nothing, descriptor, inheritable=False)
 
 
 def _serve(line):
