@@ -2,7 +2,6 @@
 
 import math
 import sys
-from unittest import mock
 
 import pytest
 
@@ -117,27 +116,6 @@ def test_foreign_memory_is_told_from_ours_by_totals_and_not_waited_on_forever(mo
     assert foreign(31) == 31, "no more than is in use"
     monkeypatch.setattr(meter, "PATIENCE_SECONDS", -math.inf)
     assert (foreign(), foreign(1)) == (0, 31)
-
-
-@pytest.mark.parametrize(
-    ("sampled", "is_read_again"),
-    [(10, False), (41, False), (42, True), (9, True)],
-    ids=["nothing allocated", "within the claim", "an excess that has been freed", "from before the foreign process"],
-)
-def test_a_recent_sample_spares_a_reading_only_if_it_shows_nothing_new(monkeypatch, sampled, is_read_again):
-    gauge = mock.Mock(**{"used.return_value": 10 * GIB})
-    monkeypatch.setattr("kernlane._devices.backends.cuda.nvml.Gauge", lambda _uuid: gauge)
-    reader = meter.Meter([device := Device("cuda", "0", "GPU-0", "test", 80 * GIB, selector="GPU-0")])
-    reader.unclaimed([], waiting=False)
-    held, recent = Claim(("GPU-0",), State.BUSY, 0.0, extra=31 * GIB), meter.Sample(used={device: sampled * GIB})
-    [found] = reader.unclaimed([held], waiting=False, recent=recent)
-    assert (found.memory, gauge.used.call_count) == (10 * GIB, 1 + is_read_again)
-
-
-def test_tests_are_handed_out_while_nvml_keeps_a_sample_waiting(standin_project):
-    standin_project.env["STANDIN_NVML_HANGS"] = "1"
-    standin_project.write(test_a="def test_1(): pass\ndef test_2(): pass")
-    standin_project.run("--workers", "1").expect(0, "2 passed")
 
 
 def test_torchs_memory_is_measured_and_given_back(real_gpu_project):

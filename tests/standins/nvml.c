@@ -5,14 +5,12 @@
  * - STANDIN_MIG gives each GPU one MIG instance, and STANDIN_COMPUTE_MODE sets NVML's compute mode.
  * - STANDIN_CAPABILITY is the first GPU's, and STANDIN_LATER_CAPABILITY that of the rest: 90 by default.
  * - STANDIN_UNIFIED makes it refuse to tell the memory, and STANDIN_FIRST_DENIED refuses the first GPU's handle.
- * - STANDIN_NVML_HANGS keeps it from ever listing the processes.
  * - The file STANDIN_USAGE_FILE may hold "PID MIB": one process that uses that much of every GPU.
  */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
 
@@ -109,7 +107,6 @@ int nvmlDeviceGetMemoryInfo_v2(uintptr_t handle, Memory *memory) {
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t handle, unsigned *count, Process *processes) {
-  while (getenv("STANDIN_NVML_HANGS")) pause();
   const Process process = user();
   *count = process.used > 0;
   if (*count && !processes) return INSUFFICIENT_SIZE;

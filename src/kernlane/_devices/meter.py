@@ -4,9 +4,8 @@ import math
 import os
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from kernlane._devices.backends import backend_of
 from kernlane._devices.claims import Claim, State
@@ -20,43 +19,28 @@ PATIENCE_SECONDS = 60.0
 _NEGLIGIBLE = 128 * MIB
 
 
-class Sample(NamedTuple):
-    at: float = 0.0
-    """When the reading began, by ``time.monotonic``."""
-    by_session: Mapping[int, int] = {}
-    """The most that each session of processes held on any one GPU. A worker and its children are one session."""
-    used: Mapping[Device, int] = {}
-
-
-_NO_SAMPLE = Sample()
-
-
 class Meter:
     def __init__(self, devices: Sequence[Device]) -> None:
         self._gauges = {device: gauge for device in devices if (gauge := backend_of(device).gauge(device))}
-        self._unleased = {device: gauge for device, gauge in self._gauges.items() if device.key == device.selector}
-        """Inside a lease, its holder has counted what is foreign."""
         self._foreign: dict[str, int] = {}
         self._blocked_since: dict[Device, float] = {}
 
-    def unclaimed(self, claims: Sequence[Claim], *, waiting: bool, recent: Sample = _NO_SAMPLE) -> list[Claim]:
+    def unclaimed(self, claims: Sequence[Claim], *, waiting: bool) -> list[Claim]:
         """Claims that stand for the memory which no lease accounts for. `claims` are all, ours included.
 
         Inside a container NVML's pids may not be ours, so this goes by totals. What was in use when nothing was
         claimed is foreign for as long as that much stays in use, and so is whatever exceeds the claims.
-
-        A `recent` sample spares a reading if it shows nothing new. Any excess in it may have been freed since.
         """
         found = []
-        for device, gauge in self._unleased.items():
+        for device, gauge in self._gauges.items():
+            if device.key != device.selector:
+                continue  # Inside a lease, whose holder has counted them.
             held = [claim for claim in claims if device.key in claim.devices and not claim.queued]
-            claimed = sum(claim.memory for claim in held)
+            used = gauge.used()
+            excess = used - sum(claim.memory for claim in held)
             known = self._foreign.get(device.key, _last_published(device, held))
-            used = recent.used.get(device)
-            if used is None or not known <= used <= known + claimed:
-                used = gauge.used()
             self._foreign[device.key] = min(known, used) if held else used
-            foreign = max(self._foreign[device.key], used - claimed)
+            foreign = max(self._foreign[device.key], excess)
             if foreign > _NEGLIGIBLE and (held or not self._out_of_patience(device, waiting)):
                 found.append(Claim((device.key,), State.FOREIGN, math.inf, resident=foreign))
             if held and time.monotonic() - self._blocked_since.get(device, -math.inf) <= PATIENCE_SECONDS:
@@ -73,13 +57,9 @@ class Meter:
             self._blocked_since.setdefault(device, time.monotonic())
         return time.monotonic() - self._blocked_since.get(device, math.inf) > PATIENCE_SECONDS
 
-    @property
-    def has_gauges(self) -> bool:
-        return bool(self._gauges)
-
-    def sample(self) -> Sample:
-        """Any thread may call this."""
-        began, peaks = time.monotonic(), Counter[int]()
+    def by_session(self) -> dict[int, int]:
+        """The most that each session of processes holds on any one GPU. A worker and its children are one session."""
+        peaks: Counter[int] = Counter()
         for gauge in self._gauges.values():
             sessions: Counter[int] = Counter()
             for pid, memory in gauge.by_process().items():
@@ -88,7 +68,7 @@ class Meter:
                 except (ProcessLookupError, PermissionError):
                     log_once(f"no test is charged for GPU process {pid}, which has ended or is in another container")
             peaks |= sessions
-        return Sample(began, peaks, {device: gauge.used() for device, gauge in self._unleased.items()})
+        return peaks
 
 
 def _last_published(device: Device, held: Sequence[Claim]) -> int:

@@ -66,15 +66,13 @@ class Loop:
             self._listen(0 if self._dispatcher.has_news else 0.002 if is_backed_up else POLL_SECONDS)
 
     def _tick(self) -> None:
-        if self._leases.take_the_sample():
-            self._listen(0)  # A worker may have gone on to another test before the sample was read.
         dispatcher, leases, self._ticked_at = self._dispatcher, self._leases, time.monotonic()
         with leases.transaction(list(dispatcher.claims().values()), waiting=bool(dispatcher.queue())) as others:
-            tick = events.Tick(self._heard_until, time.time(), others, leases.sample.by_session, leases.sample.at)
+            tick = events.Tick(self._heard_until, time.time(), others, leases.memory, leases.sampled_at)
             actions = dispatcher.handle(tick, time.monotonic())
             leases.publish(dispatcher.claims(), dispatcher.queue())
         self._do(actions)
-        leases.order_a_sample()
+        leases.sample()
         if dispatcher.phase is Phase.COLLECTING and self._ticked_at - self._shown_at > SIGN_OF_LIFE_SECONDS:
             self._shown_at = self._ticked_at
             if not os.isatty(1):
