@@ -79,21 +79,22 @@ EXPECTED = {
 
 
 def test_a_decorated_test_is_excused_for_a_shared_fixture_that_an_earlier_test_set_up(project):
+    project.write({"pytest.ini": "[pytest]\npython_functions = check_*"})
     project.write(
         test_a="""
         import functools, pytest, toyjit
         def decorated(test): return functools.wraps(test)(lambda *args, **kwargs: test(*args, **kwargs))
         @pytest.fixture(scope="module")
         def result(): return toyjit.run()
-        def test_first(result): pass
+        def check_first(result): pass
         @decorated
-        def test_values(result): assert result == "real"
-        def positive(result): assert result > 0
-        def test_wrong_anyway(result): positive(-1)
+        def check_values(result): assert result == "real"
+        def test_sign(result): assert result > 0
+        def check_wrong_anyway(result): test_sign(-1)
         """
     )
     outcomes = project.run("--compile-only", "sm_80", "--workers", "1").outcomes
-    assert outcomes == {"test_first": "compiled", "test_values": "compiled", "test_wrong_anyway": "failed"}
+    assert outcomes == {"check_first": "compiled", "check_values": "compiled", "check_wrong_anyway": "failed"}
 
 
 def test_each_kind_of_test(project):

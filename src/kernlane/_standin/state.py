@@ -25,6 +25,8 @@ class StandInState:
     """What has guards. Nothing has under a `target_scope`, which begins after the imports."""
     fixtures_with_reads: set[str] = field(default_factory=set)
     """Those that were handed a made-up value, which they may have handed on."""
+    test_name: str = ""
+    """Of the running test's own function, whose frame may lie under those of the project's decorators."""
 
     def touch(self) -> Gpu:
         self.tally.add(Fact.TOUCHED)

@@ -63,9 +63,10 @@ class CompileJudge:
             self._tally.restart()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_setup(self) -> Generator[None, object, object]:
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, object, object]:
         __tracebackhide__ = True
         self._tally.restart()
+        INSTALLATION.state.test_name = getattr(getattr(item, "function", None), "__name__", "")
         INSTALLATION.attach_imported()
         return (yield)
 

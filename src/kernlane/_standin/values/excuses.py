@@ -51,7 +51,8 @@ def _follows_from_values(error: BaseException, steps: Sequence[Step], state: Sta
         return any(has_any_in_its_statement(steps, calls) for calls in (tally.launches, tally.reads))
     is_by_raise = is_its_own and linecache.getline(innermost.f_code.co_filename, line).lstrip().startswith("raise ")
     is_a_verdict = is_by_raise or _is_a_verdict(error)
-    evidence = Evidence(tally.reads, tally.sizes, mark_of, lambda _value: False, state.fixtures_with_reads.__contains__)
+    is_made_up = state.fixtures_with_reads.__contains__
+    evidence = Evidence(tally.reads, tally.sizes, mark_of, lambda _value: False, is_made_up, state.test_name)
     if not is_a_verdict:
         evidence = replace(evidence, is_suspect=lambda value: getattr(mark_of(value), "has_a_made_up_shape", False))
     if not is_a_verdict and (isinstance(error, TypeError | AttributeError) or _OF_FORM.search(describe(error))):

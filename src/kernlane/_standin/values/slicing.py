@@ -37,6 +37,7 @@ class Evidence:
     is_suspect: Callable[[object], bool]
     """Whether the mere use of it may explain the failure."""
     is_a_made_up_fixture: Callable[[str], bool]
+    test_name: str
 
 
 class _Source:
@@ -176,7 +177,7 @@ class _Search:
         code = self._frame.f_code
         count = code.co_argcount + code.co_kwonlyargcount + bool(code.co_flags & 4) + bool(code.co_flags & 8)
         passed = names.intersection((*code.co_varnames[:count], *code.co_freevars))
-        is_a_test = len(self._steps) == 1 or code.co_name.startswith("test")  # The project may have decorated it.
+        is_a_test = len(self._steps) == 1 or code.co_name == self._evidence.test_name
         if is_a_test and any(map(self._evidence.is_a_made_up_fixture, passed)):
             return True
         if len(self._steps) == 1:
